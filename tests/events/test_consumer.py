@@ -1,4 +1,4 @@
-"""Each reader's policies, between real stores: a log that has gone back, and a record that cannot be decoded."""
+"""Each reader's policies, between real stores: for a restored log, and for a record that cannot be decoded."""
 
 import re
 
@@ -32,7 +32,7 @@ OWED = "provider_receivable:card_a"
 
 @pytest.fixture
 async def ledger(postgres, monkeypatch):
-    for name in ("CHECK_S", "HELD_UP_S", "RETRY_PARKED_S"):
+    for name in ("CHECK_S", "BLOCKED_RETRY_S", "RETRY_PARKED_S"):
         monkeypatch.setattr(consumer, name, 0.05)
     async with Ledger(*await ledger_stores(postgres)) as opened:
         yield opened
@@ -63,7 +63,7 @@ def unreadable(policy):
 async def test_the_first_reader_to_miss_its_checkpoint_closes_the_shard_and_all_go_on_when_it_reopens(
     ledger, collections, following, first
 ):
-    async def look(reader):
+    async def read_as(reader):
         if reader == "poster":
             await ledger.start_poster()
             await until(lambda: open_losses(ledger.shard))
@@ -85,7 +85,7 @@ async def test_the_first_reader_to_miss_its_checkpoint_closes_the_shard_and_all_
     await ledger.append(*instalment(), *payment(50_000), *payment(600_000))
 
     for reader in sorted(["poster", "settlement index", "collections service"], key=first.__ne__):
-        await look(reader)
+        await read_as(reader)
     [loss] = await open_losses(ledger.shard)
     assert first in loss.cause
     assert await ledger.books.value("SELECT count(*) FROM rewinds") == 0
@@ -112,7 +112,7 @@ async def test_a_survey_finds_the_posters_checkpoint_gone_with_no_poster_running
     assert (await detect_restores(settings)).closed == set()
 
 
-async def test_a_reopening_excuses_no_record_that_came_after_it(ledger, following):
+async def test_a_second_loss_after_a_reopening_closes_the_shard_again(ledger, following):
     await ledger.append(*payment())
     assert await following.catch_up()
     await ledger.restore(0)
@@ -126,7 +126,7 @@ async def test_a_reopening_excuses_no_record_that_came_after_it(ledger, followin
     assert len(await open_losses(ledger.shard)) == 1
 
 
-async def test_the_poster_and_the_index_park_a_damaged_record_and_take_it_up_unasked(ledger):
+async def test_the_poster_and_the_index_park_a_damaged_record_and_apply_it_once_it_is_repaired(ledger):
     hurt, sound = payment(100), payment(20)
     await ledger.append(*hurt, *sound)
     async with damaged(ledger.shard_store, SHARD, hurt[1]):
@@ -149,14 +149,14 @@ async def test_the_poster_and_the_index_park_a_damaged_record_and_take_it_up_una
     assert unreadable(operation_index.POLICY) == 0
 
 
-async def test_records_that_stay_unreadable_keep_no_other_from_being_taken_up(ledger, monkeypatch):
+async def test_records_that_stay_unreadable_do_not_starve_the_retries_of_others(ledger, monkeypatch):
     monkeypatch.setattr(consumer, "RETRIES_AT_ONCE", 1)
     monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
-    stays, mended = sorted([payment(100), payment(100)], key=lambda records: records[0].intent.id)
-    await ledger.append(*stays, *mended)
+    stays, repaired = sorted([payment(100), payment(100)], key=lambda records: records[0].intent.id)
+    await ledger.append(*stays, *repaired)
     consumers = operation_index.log_consumers(ledger.logs[:1])
     async with damaged(ledger.shard_store, SHARD, stays[1]), holding(ledger.books) as connection:
-        async with damaged(ledger.shard_store, SHARD, mended[1]):
+        async with damaged(ledger.shard_store, SHARD, repaired[1]):
             await operation_index.index_next_page(connection, consumers, 0)
         await operation_index.index_next_page(connection, consumers, 0)
         assert [each.subject async for each in no_object_is_parked(ledger.books)] == [stays[0].intent.id]
@@ -181,7 +181,7 @@ async def test_collections_stalls_on_a_damaged_instalment_and_on_no_other_record
     assert await open_losses(ledger.shard) == []
 
 
-def test_what_a_checkpoint_does_not_know_is_not_compared():
+def test_a_field_that_either_checkpoint_lacks_is_not_compared():
     read = Checkpoint(5, "pi_a", 10)
     assert all(map(read.is_same_record, [read, Checkpoint(5, "pi_a"), Checkpoint(5, None, 10), Checkpoint(5)]))
     assert not any(map(read.is_same_record, [Checkpoint(6, "pi_a", 10), Checkpoint(5, "pi_b"), Checkpoint(5, None, 0)]))

@@ -29,7 +29,7 @@ async def store(postgres):
 
 
 @pytest.fixture
-async def way(store, brokers):
+async def route(store, brokers):
     async with Database(store, SHARD) as shard, Relayed(fresh_topics(brokers), shard) as relayed:
         await relayed.publish()
         yield relayed
@@ -57,122 +57,122 @@ def drops_are_expected_or_absent(request):
     """Reading from the shard instead would make any of these tests pass."""
     before = drops()
     yield
-    assert (drops() > before) == ("alarm" in request.node.name)
+    assert (drops() > before) == ("alert" in request.node.name)
 
 
-async def test_a_payments_records_are_in_one_partition_in_order_under_its_id(way):
-    await append(way.shard, 20)
-    await way.publish()
-    [receipt] = await receipts.list_after(way.shard, 0)
-    stranger = Consumer({"bootstrap.servers": ",".join(way.kafka.brokers), "group.id": "stranger"})
-    stranger.assign([TopicPartition(way.topic, span.partition, span.first) for span in receipt.spans])
+async def test_a_payments_records_are_in_one_partition_in_order_under_its_id(route):
+    await append(route.shard, 20)
+    await route.publish()
+    [receipt] = await receipts.list_after(route.shard, 0)
+    stranger = Consumer({"bootstrap.servers": ",".join(route.kafka.brokers), "group.id": "stranger"})
+    stranger.assign([TopicPartition(route.topic, span.partition, span.first) for span in receipt.spans])
     messages = await asyncio.to_thread(stranger.consume, 40, 60)
     stranger.close()
 
     published, stored = {}, {}
     for message in messages:
         published.setdefault((message.key().decode(), message.partition()), []).append(message.value())
-    for _, record, object_id in await read_all(ShardLog(way.shard)):
+    for _, record, object_id in await read_all(ShardLog(route.shard)):
         stored.setdefault(object_id, []).append(record)
     assert len(published) == 20
     assert {json.loads(message.value())["type"] for message in messages} == {"payment"}
     assert {key: records for (key, _), records in published.items()} == stored
 
 
-async def test_a_page_that_was_published_twice_is_read_once(way):
-    log = await way.new_log()
-    await append(way.shard, 10)
-    await way.writer.publish(await ShardLog(way.shard).rows(0, 15))  # and the relay died before its receipt
+async def test_a_page_that_was_published_twice_is_read_once(route):
+    log = await route.new_log()
+    await append(route.shard, 10)
+    await route.writer.publish(await ShardLog(route.shard).rows(0, 15))  # and the relay died before its receipt
     assert await read_all(log) == []
-    await way.restart_relay()
-    await append(way.shard, 5)
-    await way.publish()
-    assert await read_all(log, limit=7) == await read_all(ShardLog(way.shard))
+    await route.restart_relay()
+    await append(route.shard, 5)
+    await route.publish()
+    assert await read_all(log, limit=7) == await read_all(ShardLog(route.shard))
 
 
-async def test_two_relays_at_once_neither_lose_nor_double_a_record(way):
-    first = way.relay
-    await way.restart_relay()
+async def test_two_relays_at_once_neither_lose_nor_double_a_record(route):
+    first = route.relay
+    await route.restart_relay()
     for _ in range(5):
-        await append(way.shard, 8)
-        await asyncio.gather(first.step(), way.relay.step())
-    assert await read_all(await way.new_log()) == await read_all(ShardLog(way.shard))
+        await append(route.shard, 8)
+        await asyncio.gather(first.step(), route.relay.step())
+    assert await read_all(await route.new_log()) == await read_all(ShardLog(route.shard))
 
 
-async def test_a_partition_that_runs_far_ahead_is_held_and_then_read_on(way, monkeypatch):
+async def test_a_partition_that_runs_far_ahead_is_paused_and_then_resumed(route, monkeypatch):
     monkeypatch.setattr(clients, "MAX_AHEAD_MESSAGES", 3)
     for _ in range(8):
-        await append(way.shard, 6)
-        await way.publish()
-    assert await read_all(await way.new_log(), limit=5) == await read_all(ShardLog(way.shard))
+        await append(route.shard, 6)
+        await route.publish()
+    assert await read_all(await route.new_log(), limit=5) == await read_all(ShardLog(route.shard))
 
 
-async def test_records_that_a_restore_took_from_the_shard_are_not_read_from_kafka(way, store):
-    await append(way.shard, 2)
-    await way.publish()
-    await append(way.shard, 3)
-    await way.publish()
+async def test_records_that_the_shard_lost_in_a_restore_are_not_read_from_kafka(route, store):
+    await append(route.shard, 2)
+    await route.publish()
+    await append(route.shard, 3)
+    await route.publish()
     async with Database(Store(store.owner_url), SHARD) as owner:
         await owner.fetch("DELETE FROM relay_receipts WHERE through > 4")
         await owner.fetch("DELETE FROM log WHERE position > 4")
         await owner.fetch("ALTER TABLE log ALTER position RESTART 5")
-    await append(way.shard, 4)
-    await way.publish()
-    assert await read_all(await way.new_log()) == await read_all(ShardLog(way.shard))
+    await append(route.shard, 4)
+    await route.publish()
+    assert await read_all(await route.new_log()) == await read_all(ShardLog(route.shard))
 
 
 @pytest.mark.skipif(bool(REAL_BROKERS), reason="only the mock cluster keeps so little")
-async def test_records_dropped_by_retention_are_an_alarm_and_are_read_from_the_shard(way):
-    await append(way.shard, 5)
-    await way.publish()
-    [receipt] = await receipts.list_after(way.shard, 0)
-    crowd = Producer({"bootstrap.servers": ",".join(way.kafka.brokers)})
+async def test_records_dropped_by_retention_raise_an_alert_and_are_read_from_the_shard(route):
+    await append(route.shard, 5)
+    await route.publish()
+    [receipt] = await receipts.list_after(route.shard, 0)
+    crowd = Producer({"bootstrap.servers": ",".join(route.kafka.brokers)})
     for _ in range(8):  # the mock cluster keeps 5 MB of each partition
-        crowd.produce(way.topic, os.urandom(900_000), partition=receipt.spans[0].partition)
+        crowd.produce(route.topic, os.urandom(900_000), partition=receipt.spans[0].partition)
     assert await asyncio.to_thread(crowd.flush, 60) == 0
-    log = await way.new_log()
-    assert await read_all(log) == await read_all(ShardLog(way.shard))
+    log = await route.new_log()
+    assert await read_all(log) == await read_all(ShardLog(route.shard))
 
-    alarms = drops()
-    await append(way.shard, 5)
-    await way.publish()
-    assert await read_all(log, 10) == await read_all(ShardLog(way.shard), 10)
-    assert drops() == alarms
+    drops_before = drops()
+    await append(route.shard, 5)
+    await route.publish()
+    assert await read_all(log, 10) == await read_all(ShardLog(route.shard), 10)
+    assert drops() == drops_before
 
 
-async def test_a_topic_that_was_made_afresh_is_an_alarm(way):
-    await append(way.shard, 5)
-    await way.publish()
-    async with Relayed(fresh_topics(way.kafka.brokers), way.shard) as afresh:
-        await append(way.shard, 20)
+async def test_a_topic_that_was_recreated_raises_an_alert(route):
+    await append(route.shard, 5)
+    await route.publish()
+    async with Relayed(fresh_topics(route.kafka.brokers), route.shard) as afresh:
+        await append(route.shard, 20)
         await afresh.publish()
-        assert await read_all(await afresh.new_log()) == await read_all(ShardLog(way.shard))
+        assert await read_all(await afresh.new_log()) == await read_all(ShardLog(route.shard))
 
 
-async def test_a_receipt_for_a_partition_that_the_topic_no_longer_has_is_an_alarm(way):
-    await append(way.shard, 1)
-    page = await ShardLog(way.shard).rows(0, 2)
-    await way.writer.publish(page)
-    await receipts.add(way.shard, 0, page, [receipts.OffsetSpan(999, 0, 1)])
-    assert await read_all(await way.new_log()) == await read_all(ShardLog(way.shard))
+async def test_a_receipt_for_a_partition_that_the_topic_no_longer_has_raises_an_alert(route):
+    await append(route.shard, 1)
+    page = await ShardLog(route.shard).rows(0, 2)
+    await route.writer.publish(page)
+    await receipts.add(route.shard, 0, page, [receipts.OffsetSpan(999, 0, 1)])
+    assert await read_all(await route.new_log()) == await read_all(ShardLog(route.shard))
 
 
-async def test_with_the_brokers_gone_nothing_is_passed_over(store, monkeypatch):
+async def test_with_the_brokers_gone_no_record_is_skipped(store, monkeypatch):
     monkeypatch.setattr(clients, "SILENCE_S", 0.3)
     cluster = MockCluster()
-    async with Database(store, SHARD) as shard, Relayed(fresh_topics(cluster.brokers), shard) as way:
-        await way.publish()
+    async with Database(store, SHARD) as shard, Relayed(fresh_topics(cluster.brokers), shard) as route:
+        await route.publish()
         await append(shard, 1)
-        await way.publish()
+        await route.publish()
         monkeypatch.setitem(clients._PRODUCER, "message.timeout.ms", 300)
-        await way.restart_relay()
+        await route.restart_relay()
         cluster.stop()
         await append(shard, 1)
-        log = await way.new_log()
-        for outcome in await asyncio.gather(way.relay.step(), log.rows(0, 10), return_exceptions=True):
+        log = await route.new_log()
+        for outcome in await asyncio.gather(route.relay.step(), log.rows(0, 10), return_exceptions=True):
             assert isinstance(outcome, Unavailable)
-        with pytest.raises(Unavailable, match=way.topic):
-            await way.relay.check()
+        with pytest.raises(Unavailable, match=route.topic):
+            await route.relay.check()
         assert await receipts.published_through(shard) == 2
         assert log.delay_s() > 0
 
@@ -183,16 +183,16 @@ async def test_an_option_that_librdkafka_does_not_know_is_named(brokers):
 
 
 async def test_the_books_move_to_kafka_and_back_with_each_payment_posted_once(postgres, brokers):
-    async with Ledger(*await ledger_stores(postgres)) as ledger, Relayed(fresh_topics(brokers), ledger.shard) as way:
+    async with Ledger(*await ledger_stores(postgres)) as ledger, Relayed(fresh_topics(brokers), ledger.shard) as route:
         await ledger.start_poster()
         await append(ledger.shard, 3)
         await ledger.balances()
         await ledger.stop_posters()
         await append(ledger.shard, 2)  # before the relay first runs
-        await way.publish()
+        await route.publish()
         await append(ledger.shard, 4)
-        await way.publish()
-        logs = [TolerantLog(ledger.shard, await way.new_log()), ledger.logs[1]]
+        await route.publish()
+        logs = [TolerantLog(ledger.shard, await route.new_log()), ledger.logs[1]]
         await ledger.start_poster(logs=logs)
 
         assert (await ledger.balances())["provider_receivable:card_a"] == 9 * 10_000
@@ -200,7 +200,7 @@ async def test_the_books_move_to_kafka_and_back_with_each_payment_posted_once(po
         assert (await trial_balance(ledger.books, logs)).unposted == 2
         with pytest.raises(Refusal, match="behind in shard 0"):
             await wait_for_poster(ledger.books, logs, wait_s=0.3)
-        await way.publish()
+        await route.publish()
         await wait_for_poster(ledger.books, logs)
 
         await ledger.stop_posters()

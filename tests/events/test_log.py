@@ -131,23 +131,23 @@ async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_
     assert await consumer.catch_up() == [("a", 1), ("c", 1), ("c", 2)]
 
 
-async def test_sifting_stops_short_of_a_writer_and_ends_with_a_record_to_go_on_from(database, connect):
-    async def sifted(after):
+async def test_an_instalment_scan_stops_before_an_open_writer_and_ends_with_a_checkpoint_row(database, connect):
+    async def scanned(after):
         return [(position, object_id) for position, _, object_id in await ShardLog(database).instalment_rows(after)]
 
     quick = await connect()
     for object_id in ("a", "wanted first", "b"):
         await append(quick, object_id)
-    slow, undone = await held_open(connect, "wanted late"), await held_open(connect, "wanted never")
+    slow, rolled_back = await held_open(connect, "wanted late"), await held_open(connect, "wanted never")
     for object_id in ("c", "d"):
         await append(quick, object_id)
-    assert (await sifted(0), await sifted(3)) == ([(2, "wanted first"), (3, "b")], [])
+    assert (await scanned(0), await scanned(3)) == ([(2, "wanted first"), (3, "b")], [])
     await slow.execute("COMMIT")
-    await undone.execute("ROLLBACK")
-    assert await sifted(3) == [(4, "wanted late"), (7, "d")]
+    await rolled_back.execute("ROLLBACK")
+    assert await scanned(3) == [(4, "wanted late"), (7, "d")]
 
 
-async def test_a_position_that_was_final_is_not_taken_to_be_so_in_a_restored_copy(store, database, connect):
+async def test_a_position_that_was_final_is_not_assumed_final_after_a_restore(store, database, connect):
     log, quick, owner = ShardLog(database), await connect(), await connect(store.owner_url)
     await owner.execute("ALTER TABLE log ALTER position RESTART 5")
     await append(quick, "lost")

@@ -105,7 +105,7 @@ class Ledger:
 
     async def start_poster(self, hooks=HOOKS, logs=None, tasks=TASKS):
         books = await self._stack.enter_async_context(self.poster_database())
-        logs = logs or [self.logs[0], TolerantLog(books)]  # a fault that it meets must not rest the test's own pool
+        logs = logs or [self.logs[0], TolerantLog(books)]  # so that its faults do not pause the test's own pool
         poster = Poster(books, logs, self.clock, hooks, tasks, self.keys)
         self._posters.append(asyncio.create_task(poster.run()))
         return poster
@@ -136,7 +136,7 @@ class Ledger:
         await reopen(self.shard, self.clock.now_ms())
 
     async def promote(self, rulebook):
-        """Puts rules in force under a true signature, with no replay first. The poster knows the key from now on."""
+        """Puts rules in force under a valid signature, with no replay first. The poster trusts the key from now on."""
         key, content = ec.generate_private_key(ec.SECP256R1()), json.dumps({"version": rulebook.version})
         self.keys[fingerprint(key.public_key())] = key.public_key()
         approval = Approval(f"prop_{len(self.keys)}", versions.PROMOTION, content, "", "one", "two", 0, 1)

@@ -1,4 +1,4 @@
-"""Damages a log's record as a bad disk might, and mends it as from a backup."""
+"""Damages a log's record as a bad disk might, and afterwards repairs it as if from a backup."""
 
 import contextlib
 

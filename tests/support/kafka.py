@@ -42,11 +42,11 @@ def fresh_topics(brokers):
 
 
 class Relayed:
-    """A shard's way through Kafka. The test says when the relay works."""
+    """A shard's route through Kafka. The relay publishes only when the test calls `publish`."""
 
     def __init__(self, kafka, shard):
         self.kafka, self.shard, self.topic = kafka, shard, topic_of(kafka, shard)
-        self.turn = asyncio.Lock()
+        self._publishing = asyncio.Lock()
 
     async def __aenter__(self):
         self._stack = contextlib.AsyncExitStack()
@@ -62,7 +62,7 @@ class Relayed:
 
     async def publish(self):
         """Until the relay can get no further."""
-        async with self.turn:
+        async with self._publishing:
             while True:
                 before = await self.shard.value("SELECT count(*) FROM relay_receipts")
                 await self.relay.step()

@@ -65,7 +65,7 @@ async def test_a_mistyped_merchant_or_provider_is_refused_at_the_proposal(office
             await propose_correction(office.settings, office.executor, ONE, ADJUSTMENT, correction, "why")
 
 
-async def test_an_approval_left_by_a_crash_is_carried_out_once_by_any_number_of_schedulers(office):
+async def test_an_approval_left_by_a_crash_is_executed_once_by_any_number_of_schedulers(office):
     proposal = await office.propose_cash(TOP_UP, "eur", 700)
     await approve_and_crash(office, proposal)
     assert await office.balances("eur") == {}
@@ -172,17 +172,17 @@ async def test_breaks_equal_their_account_while_the_poster_is_down(office):
     assert await office.audit() == set()
 
 
-async def test_a_break_alarms_once_when_it_is_overdue_and_opposite_breaks_do_not_hide_each_other(office):
+async def test_an_overdue_break_alerts_once_and_opposite_breaks_do_not_hide_each_other(office):
     found = await office.open_break("old", "huf", 300)
     await office.open_break("opposite", "huf", -300)
     await register.assign_owner(office.books, found.number, "two")
-    alarms = []
+    alerts = []
     for hours, limits in ((47, Breaks()), (48, Breaks(49)), (48, Breaks()), (49, Breaks())):
         with capture_logs() as logs:
             await BreakMonitor(office.books, Clock(hours * 3_600_000), limits).check()
-        alarms.append([each["owner"] for each in logs if each.get("currency") == "huf"])
+        alerts.append([each["owner"] for each in logs if each.get("currency") == "huf"])
         assert (REGISTRY.get_sample_value("tillgate_overdue_breaks") >= 2) == (hours >= limits.overdue_hours)
-    assert [sorted(each) for each in alarms] == [[], [], ["finance", "two"], []]
+    assert [sorted(each) for each in alerts] == [[], [], ["finance", "two"], []]
     figures = [
         REGISTRY.get_sample_value(f"tillgate_open_{name}", {"currency": "huf"}) for name in ("breaks", "break_value")
     ]
@@ -229,16 +229,16 @@ async def test_only_fees_that_have_reached_the_bank_can_be_swept_whatever_is_in_
     await office.balances("aud")
     with matcher_beside(office.ledger) as matcher:
         await load(matcher, [line_for(each, batch=batch) for batch, each in payments.items()])
-    rooms = [await current_sweep_limit(office.settings, "aud")]
+    limits_seen = [await current_sweep_limit(office.settings, "aud")]
     async with office.books.transaction() as connection:
         await record_deposit(connection, BankLine("bank_1", "aud", 9_880, "batch-000001"), office.ledger.clock.now_ms())
-    rooms.append(await current_sweep_limit(office.settings, "aud"))
+    limits_seen.append(await current_sweep_limit(office.settings, "aud"))
     assert await release_due_funds(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS) == 1
-    rooms.append(await current_sweep_limit(office.settings, "aud"))
-    assert [(each.accrued, each.sweepable) for each in rooms] == [(232, 0), (232, 116), (232, 116)]
+    limits_seen.append(await current_sweep_limit(office.settings, "aud"))
+    assert [(each.accrued, each.sweepable) for each in limits_seen] == [(232, 0), (232, 116), (232, 116)]
 
 
-async def test_all_that_an_old_key_signed_is_good_after_a_rotation(office):
+async def test_approvals_signed_by_an_old_key_stay_valid_after_a_rotation(office):
     await office.approve(await office.propose_cash(TOP_UP, "nzd", 100))
     pending, old_keys = await office.propose_cash(TOP_UP, "nzd", 20), office.ledger.keys
     await office.ledger.stop_posters()

@@ -16,7 +16,7 @@ from tests.support.story import dispute
 SHARD = "shard 0"
 
 
-async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operators_dismiss_it(office):
+async def test_a_dispute_result_that_contradicts_a_lost_one_is_parked_until_two_operators_dismiss_it(office):
     ledger, action, (sent, paid) = office.ledger, dismissal_action(office.settings), payment()
     await ledger.append(sent, paid)
     await ledger.balances()

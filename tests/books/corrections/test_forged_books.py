@@ -1,4 +1,4 @@
-"""Whoever can write to the books' store, but cannot sign, gets no correction posted and no break cleared unseen."""
+"""Somebody who can write to the books' database, but cannot sign, can post no correction and clear no break unseen."""
 
 import asyncpg
 import msgspec
@@ -111,7 +111,7 @@ async def test_two_operators_dismiss_what_can_never_be_posted_and_nothing_else(o
     assert (await replay(office.books, office.ledger.logs)).differences == 0
 
 
-async def test_a_forged_verdict_is_never_carried_out(office):
+async def test_a_forged_verdict_is_never_executed(office):
     proposal = await office.propose_cash(TOP_UP, "gbp", 700)
     await office.control.fetch(
         "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, 'one', 'two', true)", proposal.id
@@ -121,7 +121,7 @@ async def test_a_forged_verdict_is_never_carried_out(office):
     assert await office.balances("gbp") == {}
 
 
-async def test_a_break_is_cleared_by_no_statement_that_audit_would_not_report(office):
+async def test_clearing_a_break_in_sql_is_refused_or_reported_by_audit(office):
     kept, other = [await office.open_break(name, "chf", 300) for name in ("kept", "other")]
     await office.approve(proposal := await office.propose(RESOLUTION, break_resolution(other, rest_to=("equity", ""))))
     for change in (

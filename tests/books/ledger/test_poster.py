@@ -1,4 +1,4 @@
-"""The poster between a real shard and real books: faults, rivals, parked records, periods, and the audit's checks."""
+"""The poster between a real shard and real books: faults, fencing, parked records, periods, and the audit's checks."""
 
 import asyncio
 import secrets
@@ -50,7 +50,7 @@ async def findings(ledger):
     return {(each.rule, each.subject) for check in found async for each in check}
 
 
-async def test_a_record_that_comes_again_posts_once_and_a_rival_claim_to_its_fact_is_parked(ledger):
+async def test_a_redelivered_record_posts_once_and_a_conflicting_one_is_parked(ledger):
     first, second = payment(100), payment(20)
     insert = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
     await ledger.append(*first, *second)
@@ -65,7 +65,7 @@ async def test_a_record_that_comes_again_posts_once_and_a_rival_claim_to_its_fac
     assert await findings(ledger) == {("record_parked", second[1].intent.id)}
 
 
-async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_the_next(ledger):
+async def test_a_poster_paused_inside_its_transaction_is_fenced_and_does_not_block_the_next(ledger):
     paused, resume = asyncio.Event(), asyncio.Event()
 
     async def pause(_connection, _batch):
@@ -98,15 +98,15 @@ async def test_a_standby_takes_over_from_a_poster_that_froze_without_seeming_idl
     await ledger.append(*payment(1))
     await ledger.balances()
     frozen = await asyncpg.connect(ledger.store.url)
-    its_term = await fencing.begin_epoch(frozen)
-    await frozen.execute(f"BEGIN; SELECT hold_term({its_term})")
+    its_epoch = await fencing.begin_epoch(frozen)
+    await frozen.execute(f"BEGIN; SELECT hold_term({its_epoch})")
     async with stalled(frozen, "transactions"):
         await ledger.append(*(later := payment(20)))
         await until(lambda: transactions_of(ledger.books, later[0].intent.id))
     assert (await ledger.balances())[OWED] == 21
 
 
-async def test_text_that_the_store_refuses_early_in_a_long_copy_is_parked_alone(ledger):
+async def test_a_record_that_the_database_rejects_early_in_a_long_copy_is_parked_alone(ledger):
     odd = "acct_\\N\t\\.\r\n%s"
     refused, kept = payment(7, "acct_\0"), payment(5, odd)
     await ledger.append(*refused, *kept, *(payment(1_000)[1] for _ in range(3_000)))
@@ -143,7 +143,7 @@ async def test_while_the_books_are_down_the_backlog_ages_and_afterwards_it_is_po
 
 
 @pytest.mark.parametrize("at_ms", [2**63, -(2**63) - 1, -1, 2**62])
-async def test_a_page_that_ends_with_an_impossible_time_is_parked_and_passed(ledger, at_ms):
+async def test_a_record_with_an_impossible_time_is_parked_even_at_the_end_of_a_page(ledger, at_ms):
     sent, approved = payment(1_000)
     await ledger.append(sent, replace(approved, at_ms=at_ms))
     await ledger.start_poster()
@@ -184,7 +184,7 @@ async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(
     assert await findings(ledger) == set()
 
 
-async def test_days_close_behind_the_poster_take_nothing_more_and_can_be_read_once_archived(ledger):
+async def test_a_close_waits_for_the_poster_and_a_closed_period_takes_no_entries_but_stays_readable(ledger):
     now_ms = ledger.clock.now_ms()
     today, early, late = day_of(now_ms), payment(100, at_ms=now_ms - 3 * DAY_MS), payment(20, at_ms=now_ms - 3 * DAY_MS)
     await ledger.append(*early)
@@ -260,10 +260,10 @@ async def test_a_log_restored_from_an_older_copy_stops_the_poster_and_the_close_
     )
     await ledger.append(*later)
 
-    async def alarmed():
+    async def is_alerting():
         return REGISTRY.get_sample_value("tillgate_log_went_back", {"log": "shard 0"})
 
-    await until(alarmed)
+    await until(is_alerting)
     with pytest.raises(Refusal, match="shard 0 has lost records"):
         await close_periods(ledger.books, ledger.logs, ledger.clock.now_ms())
     assert ("log_went_back", "shard 0") in await findings(ledger)
@@ -271,7 +271,7 @@ async def test_a_log_restored_from_an_older_copy_stops_the_poster_and_the_close_
     assert await rewind_checkpoints(ledger.books, ledger.logs) == {"shard 0": 2}
     assert (await ledger.balances())[OWED] == 4_123
     assert await findings(ledger) == {("transaction_without_record", lost[0].intent.id)}
-    assert not await alarmed()
+    assert not await is_alerting()
 
 
 async def test_a_restore_is_noticed_when_the_same_payment_takes_the_lost_position(ledger):
@@ -298,7 +298,7 @@ async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(
     assert (await ledger.balances())[OWED] == 100
 
 
-async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, monkeypatch):
+async def test_reading_resumes_by_itself_when_the_log_has_the_checkpoint_again(ledger, monkeypatch):
     monkeypatch.setattr(consumer, "HELD_UP_S", 0.05)
     answers = [True, False, False]
 
@@ -314,7 +314,7 @@ async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, mon
 
 
 @pytest.mark.parametrize("seq", [2, 3], ids=["the lost one's seq", "another"])
-async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_its_money_differs(ledger, seq):
+async def test_a_capture_reported_again_after_a_restore_is_parked_only_if_its_money_differs(ledger, seq):
     same, other = payment(100), payment(20)
     await ledger.append(*same, *other)
     await ledger.start_poster()
@@ -328,19 +328,19 @@ async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_i
     assert [each.subject for each in await parked_records.list_waiting(ledger.books)] == [other.intent.id]
 
 
-def test_a_page_holds_no_more_charges_to_release_than_it_would_records():
+def test_each_charge_in_a_release_counts_as_a_record_towards_the_page_size():
     plain, release = LogEntry(1, payment()[0]), LogEntry(2, movement("funds_released", 5, covers=("ch_1",) * 9))
     assert [count_that_fit([release, plain, release], work) for work in (1, 10, 11, 20, 21)] == [1, 1, 2, 2, 3]
 
 
-def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
-    pace, now_s = log_reader.PollInterval(0), 0
+def test_a_burst_is_polled_quickly_and_steady_traffic_or_silence_twice_a_second():
+    interval, now_s = log_reader.PollInterval(0), 0
 
     def reads_in(span_s, found):
         nonlocal now_s
         count, until_s = 0, now_s + span_s
         while now_s < until_s:
-            now_s, count = now_s + pace.pause_s(found, now_s), count + 1
+            now_s, count = now_s + interval.pause_s(found, now_s), count + 1
         return count
 
     spells = [(2, True), (10, True), (60, True), (9, False), (2, False), (60, False), (2, True)]
@@ -348,7 +348,7 @@ def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
     assert [counts[at] for at in (0, 2, 3, 5, 6)] == pytest.approx([20, 120, 90, 120, 20], abs=1)
 
 
-async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting(ledger, monkeypatch):
+async def test_neither_a_page_nor_a_task_that_always_times_out_stops_the_posting(ledger, monkeypatch):
     monkeypatch.setattr(loop, "HOUSEKEEPING_S", 0.05)
 
     async def slow_for_many(_connection, batch):
@@ -369,7 +369,7 @@ async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting
     assert REGISTRY.get_sample_value("tillgate_poster_duty_faults_total") > faults
 
 
-async def test_a_record_parked_behind_one_that_is_then_posted_follows_it_unasked(ledger):
+async def test_posting_a_parked_record_also_posts_those_that_waited_behind_it(ledger):
     records = payment(100)
     await ledger.append(records[0])
     await ledger.shard.fetch("INSERT INTO log (object_id, seq, record) VALUES ($1, 2, '[]')", records[0].intent.id)
@@ -385,7 +385,7 @@ async def test_a_record_parked_behind_one_that_is_then_posted_follows_it_unasked
     assert (await ledger.balances())[OWED] == 93
 
 
-async def test_a_duty_is_posted_with_its_own_rows_once_or_leaves_nothing(ledger):
+async def test_a_tasks_rows_and_its_postings_commit_together_or_not_at_all(ledger):
     await execute(ledger.store.owner_url, "CREATE TABLE done (currency text); GRANT ALL ON done TO PUBLIC")
     currencies = ["usd", "none"]
 

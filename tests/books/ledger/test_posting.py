@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.rules.facts import UnpostableRecord
 from gateway.books.ledger.rules.post import period_for, post
 from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook, require_complete
@@ -61,17 +62,17 @@ def test_refunds_that_complete_a_payment_return_exactly_its_fee_whichever_failed
     attempt, refunds = payment(captured, terms=terms)[1].operations[0], []
     whole = fee_and_tax(captured, terms)
 
-    def standing(name):
+    def unfailed_total(name):
         return sum(getattr(each, name) for each in refunds if each.state is not State.FAILED)
 
     for wanted, failing in [*steps, (captured, None)]:
-        if amount := min(wanted, captured - standing("amount")):
-            fee, tax = fee_and_tax_to_return(replace(attempt, refunded=standing("amount")), refunds, amount)
+        if amount := min(wanted, captured - unfailed_total("amount")):
+            fee, tax = fee_and_tax_to_return(replace(attempt, refunded=unfailed_total("amount")), refunds, amount)
             refunds.append(replace(attempt, amount=amount, fee_returned=fee, tax_returned=tax))
-        assert standing("fee_returned") <= whole[0] and standing("tax_returned") <= whole[1]
+        assert unfailed_total("fee_returned") <= whole[0] and unfailed_total("tax_returned") <= whole[1]
         if failing is not None:
             refunds[failing % len(refunds)] = replace(refunds[failing % len(refunds)], state=State.FAILED)
-    assert (standing("fee_returned"), standing("tax_returned")) == whole
+    assert (unfailed_total("fee_returned"), unfailed_total("tax_returned")) == whole
 
 
 @pytest.mark.parametrize("fixed", [0, 1_250])
@@ -87,7 +88,7 @@ def test_the_api_can_show_every_fee_tax_and_returned_share_exactly(fixed):
             assert fee_and_tax_to_return(attempt, [], captured) == whole
 
 
-def test_one_record_can_hold_a_payment_and_the_disputes_that_came_before_it():
+def test_one_record_can_post_a_capture_and_the_disputes_that_arrived_before_it():
     paid = payment(1_000, terms=replace(TERMS, rate_bps=0))[1]
     disputes = [
         Dispute(f"du_{n}", "ch_1", "ref", status, amount, "fraudulent", provider="card_a")
@@ -104,12 +105,15 @@ def test_one_record_can_hold_a_payment_and_the_disputes_that_came_before_it():
     assert len({each.fact.event_id for each in post(record, RULES, DAY)}) == 4
     alike = replace(disputes[1], amount=300)
     twins = replace(record, disputes=(disputes[0], replace(alike, ordinal=2)))
-    assert len({each.fact.event_id for each in post(twins, RULES, DAY)}) == 4
+    ids = [each.fact.event_id for each in post(twins, RULES, DAY)]
+    suffixes = ["captured", "dispute_300_1:opened", "dispute_300_2:opened", "dispute_300_1:ended"]
+    assert list(map(event_ids.split_subject, ids)) == [(paid.intent.id, each) for each in suffixes]
+    assert list(map(event_ids.dispute_ordinal, ids[1:])) == [1, 2, 1]
     with pytest.raises(UnpostableRecord, match="one amount and ordinal"):
         post(replace(record, disputes=(disputes[0], alike)), RULES, DAY)
 
 
-def test_a_record_that_lacks_what_it_reports_is_not_guessed_at():
+def test_a_record_that_lacks_what_its_signals_report_is_unpostable():
     paid = payment()[1]
     for damaged in (
         replace(paid, operations=()),
@@ -127,7 +131,7 @@ def test_a_period_is_the_utc_day_unless_that_is_closed():
     assert [period_for(DAY_MS, date(1970, 1, closed)).day for closed in (1, 2, 9)] == [2, 3, 10]
 
 
-def test_a_version_names_the_meaning_and_not_the_layout():
+def test_a_rule_version_depends_on_the_rules_and_not_on_their_layout():
     resaved = "\ufeff# ours\r\n" + RULES.text.replace("amount - fee - tax", "amount-tax -  fee").replace("\n", "\r\n")
     assert parse_rulebook(resaved).version == RULES.version
     changed = parse_rulebook(RULES.text.replace("credit.dispute_reserve", "credit.break"))

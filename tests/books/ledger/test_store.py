@@ -1,4 +1,4 @@
-"""What the books refuse by themselves, tried in raw SQL as the poster's role and as their owner."""
+"""What the books' database refuses by itself, tried in raw SQL as the poster's role and as the owner."""
 
 import asyncio
 import itertools
@@ -96,17 +96,17 @@ def store(postgres):
     ],
     ids=lambda value: value if len(value) < 50 else "",
 )
-async def test_a_wrong_posting_is_refused(store, sql, cause):
+async def test_an_invalid_posting_is_refused(store, sql, cause):
     for url in (store.url, store.owner_url):
         with pytest.raises(asyncpg.PostgresError, match=cause):
             await run(url, sql)
 
 
-async def test_a_right_posting_in_two_currencies_is_taken(store):
+async def test_a_balanced_posting_in_two_currencies_is_accepted(store):
     await run(store.url, posting((*BALANCED, ("client_bank", "asset", "eur", 7), ("equity", "equity", "eur", -7))))
 
 
-async def test_a_right_posting_is_taken_a_class_at_a_time_and_leaves_no_note(store):
+async def test_entries_may_be_written_one_partition_at_a_time_and_none_stays_unchecked(store):
     equity = entries(60, BALANCED[1:], table="partitions.entries_20310302_equity")
     await run(store.url, f"{equity}; {posting(BALANCED[:1], number=60, table=ASSETS)}")
     owner = await asyncpg.connect(store.owner_url)
@@ -120,7 +120,7 @@ async def test_the_owner_cannot_add_to_an_archived_partition(store):
         await run(store.owner_url, entries(1, TRANSFER, ARCHIVED, PARTITIONS[2]))
 
 
-async def test_nothing_is_changed_or_removed_and_no_unchecked_table_is_written(store):
+async def test_the_ledger_is_append_only_and_no_write_bypasses_its_checks(store):
     tables = dict.fromkeys(("entries", "archive.entries", "transactions", "period_totals", *PARTITIONS), "amount")
     tables |= {"journal": "term", "closings": "through", "posting_rules": "text", "account_revisions": "title"}
     statements = [
@@ -148,7 +148,7 @@ async def test_the_apis_role_cannot_reach_the_ledger(store):
             await run(store.reader_url, sql)
 
 
-async def test_the_chart_is_the_codes_and_a_revision_cannot_change_an_accounts_class(store):
+async def test_the_stored_chart_matches_the_code_and_a_revision_cannot_change_an_accounts_class(store):
     owner = await asyncpg.connect(store.owner_url)
     stored = {row[0]: tuple(row[1:]) for row in await owner.fetch("SELECT name, class, kept_for FROM accounts")}
     assert stored == {name: (each.account_class, each.kept_for) for name, each in CHART.items()}

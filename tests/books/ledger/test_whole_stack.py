@@ -22,7 +22,7 @@ def captured(amount, fee, tax):
     return {"provider_receivable": amount} | credits
 
 
-def test_refunds_return_the_fee_only_on_those_terms_and_a_failed_one_is_undone(stack):
+def test_a_refund_returns_the_fee_only_if_the_terms_say_so_and_a_failed_one_is_reversed(stack):
     shop = Shop(stack, fresh=True)
     merchant, kept = shop.merchant["id"], shop.pay(amount=10_000)
     shop.v1.refunds.create({"payment_intent": kept.id})
@@ -64,10 +64,10 @@ def test_only_what_was_captured_is_posted_and_a_dispute_is_reserved_until_it_end
     shop.control("/disputes", payment_intent=lost.id, status="lost", amount=600)
     assert posted(shop, won, 3) == paid
     assert posted(shop, lost, 3) == paid | {"merchant_available": 600, "provider_receivable": 499}
-    story = shop.stack.cli_json("explain", lost.id)["ledger"]
-    kinds = [each["fact"]["kind"] for each in story["transactions"]]
-    assert (kinds, story["unposted"]) == (["payment_captured", "dispute_opened", "dispute_lost"], [])
-    assert len({line["holder"] for each in story["transactions"] for line in each["lines"]}) == 3
+    explained = shop.stack.cli_json("explain", lost.id)["ledger"]
+    kinds = [each["fact"]["kind"] for each in explained["transactions"]]
+    assert (kinds, explained["unposted"]) == (["payment_captured", "dispute_opened", "dispute_lost"], [])
+    assert len({line["holder"] for each in explained["transactions"] for line in each["lines"]}) == 3
 
 
 def test_the_poster_reports_its_lag(shop):

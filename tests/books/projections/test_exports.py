@@ -33,7 +33,7 @@ async def statement(ledger, wanted):
     return rows
 
 
-async def test_a_statement_runs_to_the_balance_from_any_start_and_a_payouts_to_its_amount(ledger, monkeypatch):
+async def test_the_running_balance_ends_at_the_merchants_balance_or_at_the_payouts_amount(ledger, monkeypatch):
     monkeypatch.setattr(csv_export, "PAGE_LINES", 16)
     records = history(150, currencies=("usd", "jpy", "kwd"))
     await ledger.append_own(*records)

@@ -1,4 +1,4 @@
-"""Building afresh, swapping, and the comparison that raises the alarm."""
+"""Rebuilding the projections, swapping them in, and the comparison that raises an alert."""
 
 import asyncio
 
@@ -58,22 +58,22 @@ async def test_each_planted_difference_is_found_and_a_rebuild_removes_it(ledger,
     assert await schemas(ledger) == [f"projections_{1 + len(PLANTED)}"]
 
 
-async def test_the_scheduler_compares_once_a_week_and_the_alarm_stands_until_a_rebuild(ledger, owner):
-    async def alarm_at(now_ms):
+async def test_the_scheduler_compares_once_a_week_and_the_alert_lasts_until_a_rebuild(ledger, owner):
+    async def differences_at(now_ms):
         await compare_if_due(ledger.books, now_ms)
         return REGISTRY.get_sample_value("tillgate_projection_differences")
 
-    assert await alarm_at(0) == 0
+    assert await differences_at(0) == 0
     await owner.fetch(next(iter(PLANTED)))
     assert [each.subject for each in await findings(ledger)] == ["acct_a"]  # the audit does not wait for the week
-    assert await alarm_at(EVERY_MS - 1) == 0
+    assert await differences_at(EVERY_MS - 1) == 0
     with capture_logs() as logged:
-        assert await alarm_at(EVERY_MS) == 2
+        assert await differences_at(EVERY_MS) == 2
     assert [(each["log_level"], each["differences"]) for each in logged] == [("error", 2)]
     assert {each.only_in for each in (await latest_comparison(ledger.books)).examples} == {"live", "rebuilt"}
-    assert await alarm_at(EVERY_MS + 1) == 2
+    assert await differences_at(EVERY_MS + 1) == 2
     await rebuild_and_swap(ledger.books)
-    assert await alarm_at(EVERY_MS + 2) == 0
+    assert await differences_at(EVERY_MS + 2) == 0
 
 
 async def test_swaps_and_comparisons_beside_a_live_poster_lose_nothing_and_fail_no_reader(ledger, monkeypatch):
@@ -105,7 +105,7 @@ async def test_swaps_and_comparisons_beside_a_live_poster_lose_nothing_and_fail_
     assert await findings(ledger) == []
 
 
-async def test_a_swap_takes_in_what_was_posted_after_the_build(ledger, owner):
+async def test_a_swap_includes_what_was_posted_after_the_build(ledger, owner):
     async with fresh_build(ledger.books) as build:
         await ledger.append_own(*history(40, seed=2))
         await ledger.balances()

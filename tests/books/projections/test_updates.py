@@ -1,4 +1,4 @@
-"""What the poster's hook keeps, and what can be read from it."""
+"""The balances and statement lines that the poster's hook maintains, and the queries that read them."""
 
 import itertools
 
@@ -47,7 +47,7 @@ async def test_money_is_pending_until_it_is_released_and_a_shortfall_is_a_negati
     assert await find_lines(ledger.books, "acct_b", [charge.id]) == []
 
 
-async def test_a_payment_foresees_the_lines_that_are_then_posted(ledger):
+async def test_a_payments_expected_lines_are_the_ones_that_get_posted(ledger):
     await ledger.start_poster()
     paid, free = payment()[1], payment(50, terms=replace(TERMS, fixed=50))[1]
     started = refund(paid, 1_000)

@@ -81,13 +81,13 @@ async def test_a_shadow_follows_live_records_reports_what_would_differ_and_books
         ("bank_charged", "equity", "client_bank", "equity is closed"),
     ],
 )
-def test_a_rule_that_the_rest_of_the_books_cannot_honour_is_unfit_though_declared(kind, debit, credit, cause):
+def test_a_rule_that_the_rest_of_the_books_rely_on_cannot_change_even_if_declared(kind, debit, credit, cause):
     candidate = rules_with([kind], **{kind: {"debit": {debit: "amount"}, "credit": {credit: "amount"}}})
     assert any(its == kind and cause in why for its, why in unmet_requirements(candidate, closed={"equity"}))
     assert list(unmet_requirements(DECLARED, closed={"equity"})) == []
 
 
-async def test_a_shadow_starts_at_its_time_and_a_record_that_first_came_earlier_is_no_fault(ledger, postgres):
+async def test_a_shadow_starts_at_its_time_and_a_duplicate_of_an_earlier_record_is_no_fault(ledger, postgres):
     await ledger.start_poster()
     await paid(ledger, *(old := payment()))
     await unguarded(postgres, ledger.store, ALTER)
@@ -213,7 +213,7 @@ async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledg
     assert (await replay(ledger.books, ledger.logs)).differences == 0
 
 
-async def test_balances_are_not_foreseen_by_rules_that_nobody_approved(ledger):
+async def test_projected_balances_ignore_rules_that_nobody_approved(ledger):
     hidden = {"debit": {"provider_cost": "amount"}, "credit": {"break": "amount"}}
     for rulebook in (default_rulebook(), rules_with(["bank_charged"], bank_charged=hidden)):
         await versions.register(ledger.books, rulebook)
@@ -221,8 +221,11 @@ async def test_balances_are_not_foreseen_by_rules_that_nobody_approved(ledger):
     async with ledger.books.transaction() as connection:
         await books_log.append(connection, [movement("bank_charged", 5)])
     async with snapshot(ledger.books) as connection:
-        foreseen = await projected_balances(connection, ledger.keys)
-    assert {account: balance for (account, _, _), balance in foreseen.items()} == {"bank_charges": 5, "client_bank": -5}
+        projected = await projected_balances(connection, ledger.keys)
+    assert {account: balance for (account, _, _), balance in projected.items()} == {
+        "bank_charges": 5,
+        "client_bank": -5,
+    }
 
 
 async def test_the_replay_must_pass_for_all_that_is_posted_up_to_the_activation(ledger, finance, postgres, monkeypatch):

@@ -100,7 +100,7 @@ async def test_a_record_that_was_parked_replays_from_where_it_was_posted(ledger,
 
 
 @pytest.mark.parametrize("others_before", [0, 1])
-async def test_a_lost_transaction_is_rebuilt_from_the_record_that_tells_it_again(ledger, others_before):
+async def test_a_transaction_whose_record_was_lost_replays_from_the_record_that_reports_it_again(ledger, others_before):
     await ledger.start_poster()
     lost = payment(777)
     await ledger.append(*lost)
