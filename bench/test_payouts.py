@@ -17,9 +17,9 @@ from gateway.core.ids import id_at
 from gateway.merchants.merchant import Terms
 from loadtests.harness.servers import running_postgres
 from tests.support.books import payment
+from tests.support.ledger_records import movement, release
 from tests.support.names import Names
 from tests.support.payouts import open_office
-from tests.support.story import movement, release
 
 MERCHANTS = int(os.environ.get("TILLGATE_BENCH_MERCHANTS", "50000"))
 PARTIES = 19_000
@@ -44,7 +44,7 @@ async def one_run(cluster, folder):
                 await connection.executemany("INSERT INTO merchants VALUES ($1, 0, $2, $3)", rows[start : start + 500])
         paid = [payment(10_000, each)[-1] for each in ids]
         deposit = movement("deposit_seen", 10_000 * MERCHANTS, provider="card_a")
-        await office.ledger.append_own(*paid, deposit, *map(release, paid))
+        await office.ledger.append_to_books_log(*paid, deposit, *map(release, paid))
         await wait_for_poster(office.books, office.ledger.logs, wait_s=600)
         await office.prove()
         began, began_cpu = time.perf_counter(), time.process_time()

@@ -26,7 +26,7 @@ from gateway.storage.restores.losses import StoreClosed
 from gateway.storage.restores.lost_records import report_lost_record
 
 CHECK_S = 5.0  # between checks that an idle log has not been restored
-HELD_UP_S = 1.0  # between tries of a blocked reader, since each may read a whole page for nothing
+BLOCKED_RETRY_S = 1.0  # between tries of a blocked reader, since each may read a whole page for nothing
 RETRY_PARKED_S = 5.0  # between retries of parked records
 RETRIES_AT_ONCE = 50  # objects. Each costs a query, and new records wait meanwhile
 
@@ -231,7 +231,7 @@ class Consumer:
         self._unreadable.set(0)
 
     def _block(self, cause: str) -> NoReturn:
-        self._blocked_by, self._blocked_until = cause, time.monotonic() + HELD_UP_S
+        self._blocked_by, self._blocked_until = cause, time.monotonic() + BLOCKED_RETRY_S
         raise Unavailable(cause)
 
     async def _retry_parked(self, reader: LogReader) -> None:

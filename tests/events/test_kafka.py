@@ -20,7 +20,7 @@ from gateway.events.log import ShardLog, TolerantLog
 from gateway.storage.database import Database
 from loadtests.harness.servers import fresh_store
 from tests.support.books import SHARD, Ledger, ledger_stores, payment
-from tests.support.kafka import REAL_BROKERS, MockCluster, Relayed, fresh_topics
+from tests.support.kafka import REAL_BROKERS, KafkaRoute, MockCluster, fresh_topics
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ async def store(postgres):
 
 @pytest.fixture
 async def route(store, brokers):
-    async with Database(store, SHARD) as shard, Relayed(fresh_topics(brokers), shard) as relayed:
+    async with Database(store, SHARD) as shard, KafkaRoute(fresh_topics(brokers), shard) as relayed:
         await relayed.publish()
         yield relayed
 
@@ -143,7 +143,7 @@ async def test_records_dropped_by_retention_raise_an_alert_and_are_read_from_the
 async def test_a_topic_that_was_recreated_raises_an_alert(route):
     await append(route.shard, 5)
     await route.publish()
-    async with Relayed(fresh_topics(route.kafka.brokers), route.shard) as afresh:
+    async with KafkaRoute(fresh_topics(route.kafka.brokers), route.shard) as afresh:
         await append(route.shard, 20)
         await afresh.publish()
         assert await read_all(await afresh.new_log()) == await read_all(ShardLog(route.shard))
@@ -160,7 +160,7 @@ async def test_a_receipt_for_a_partition_that_the_topic_no_longer_has_raises_an_
 async def test_with_the_brokers_gone_no_record_is_skipped(store, monkeypatch):
     monkeypatch.setattr(clients, "SILENCE_S", 0.3)
     cluster = MockCluster()
-    async with Database(store, SHARD) as shard, Relayed(fresh_topics(cluster.brokers), shard) as route:
+    async with Database(store, SHARD) as shard, KafkaRoute(fresh_topics(cluster.brokers), shard) as route:
         await route.publish()
         await append(shard, 1)
         await route.publish()
@@ -183,7 +183,10 @@ async def test_an_option_that_librdkafka_does_not_know_is_named(brokers):
 
 
 async def test_the_books_move_to_kafka_and_back_with_each_payment_posted_once(postgres, brokers):
-    async with Ledger(*await ledger_stores(postgres)) as ledger, Relayed(fresh_topics(brokers), ledger.shard) as route:
+    async with (
+        Ledger(*await ledger_stores(postgres)) as ledger,
+        KafkaRoute(fresh_topics(brokers), ledger.shard) as route,
+    ):
         await ledger.start_poster()
         await append(ledger.shard, 3)
         await ledger.balances()

@@ -15,7 +15,7 @@ from gateway.events.records import CustomerRecord, Source, decode_record
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from loadtests.harness.servers import fresh_store
-from tests.support.kafka import Relayed, fresh_topics
+from tests.support.kafka import KafkaRoute, fresh_topics
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
 
@@ -85,7 +85,7 @@ async def back_end(request, database):
     if request.param == "postgres":
         yield Direct(database)
     else:
-        async with Relayed(fresh_topics(request.getfixturevalue("brokers")), database) as relayed:
+        async with KafkaRoute(fresh_topics(request.getfixturevalue("brokers")), database) as relayed:
             await relayed.publish()
             yield relayed
 

@@ -147,7 +147,7 @@ class Ledger:
         await self.books.fetch(sql, approval.proposal, approval.kind, approval)
         await versions.activate(self.books, rulebook.version, approval.proposal)
 
-    async def append_own(self, *records):
+    async def append_to_books_log(self, *records):
         async with self.books.connection() as connection:
             await books_log.append(connection, records)
 

@@ -41,7 +41,7 @@ def fresh_topics(brokers):
     return Kafka(brokers, f"test-{secrets.token_hex(4)}", {"fetch.wait.max.ms": "10"})
 
 
-class Relayed:
+class KafkaRoute:
     """A shard's route through Kafka. The relay publishes only when the test calls `publish`."""
 
     def __init__(self, kafka, shard):

@@ -24,7 +24,7 @@ from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 from tests.support.books import Ledger, ledger_stores, payment
-from tests.support.story import movement, release
+from tests.support.ledger_records import movement, release
 
 IBAN, OTHER_IBAN = "DE89370400440532013000", "GB29NWBK60161331926819"
 
@@ -79,7 +79,7 @@ class PayoutOffice:
         """A payment that is deposited and released. Of 100.00, the merchant gets 97.64."""
         records = payment(amount, merchant, self.clock.now_ms(), currency=currency)
         deposit = movement("deposit_seen", amount, currency=currency, at_ms=self.clock.now_ms(), provider="card_a")
-        await self.ledger.append_own(*records, deposit, release(records[-1], at_ms=self.clock.now_ms()))
+        await self.ledger.append_to_books_log(*records, deposit, release(records[-1], at_ms=self.clock.now_ms()))
         return records[-1]
 
     async def prove(self, off_by=0):

@@ -212,7 +212,7 @@ async def test_two_sweeps_approved_at_once_take_no_more_than_has_accrued(office)
     await office.approve(await office.propose_cash(TOP_UP, "cad", 5_000))  # spare, but not accrued
     await office.ledger.append(*payment(currency="cad"))
     settled = office.movement("payment_settled", "cad", 10_000, fee=200, cost=120, provider="card_a")
-    await office.ledger.append_own(settled, office.movement("deposit_seen", "cad", 9_880, provider="card_a"))
+    await office.ledger.append_to_books_log(settled, office.movement("deposit_seen", "cad", 9_880, provider="card_a"))
     with pytest.raises(Refusal, match=r"At most 1\.16 CAD"):
         await office.propose_cash(SWEEP, "cad", 117)
     both = [await office.propose_cash(SWEEP, "cad", 116) for _ in range(2)]

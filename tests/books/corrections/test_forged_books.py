@@ -85,7 +85,7 @@ async def test_a_well_signed_approval_that_is_void_cannot_be_put_in_the_log_by_h
 
 async def test_two_operators_dismiss_what_can_never_be_posted_and_nothing_else(office):
     forged, sound = (office.movement(kind, "nok", 5, "both", seq) for seq, kind in ((1, "gift"), (2, "bank_charged")))
-    await office.ledger.append_own(forged, sound)
+    await office.ledger.append_to_books_log(forged, sound)
     await office.balances("nok")
     *positions, behind = [each.position for each in await parked_records.list_waiting(office.books)]
     action, before = dismissal_action(office.settings), await office.audit()

@@ -27,8 +27,8 @@ from gateway.events import consumer
 from gateway.events.books_records import Payout, PayoutRecord
 from gateway.events.log import LogEntry, TolerantLog
 from tests.support.books import payment, refund, until
+from tests.support.ledger_records import movement
 from tests.support.stalling import stalled_copy, stalled_prepare
-from tests.support.story import movement
 
 OWED = "provider_receivable:card_a"
 
@@ -93,7 +93,7 @@ async def test_a_poster_paused_inside_its_transaction_is_fenced_and_does_not_blo
 
 @pytest.mark.parametrize("stalled", [stalled_copy, stalled_prepare])
 async def test_a_standby_takes_over_from_a_poster_that_froze_without_seeming_idle(ledger, monkeypatch, stalled):
-    monkeypatch.setattr(fencing, "SILENT_AFTER_S", 1)
+    monkeypatch.setattr(fencing, "FROZEN_AFTER_S", 1)
     await ledger.start_poster()
     await ledger.append(*payment(1))
     await ledger.balances()
@@ -299,7 +299,7 @@ async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(
 
 
 async def test_reading_resumes_by_itself_when_the_log_has_the_checkpoint_again(ledger, monkeypatch):
-    monkeypatch.setattr(consumer, "HELD_UP_S", 0.05)
+    monkeypatch.setattr(consumer, "BLOCKED_RETRY_S", 0.05)
     answers = [True, False, False]
 
     class Stale(TolerantLog):

@@ -30,7 +30,7 @@ from gateway.wire.payouts import PayoutList
 from gateway.wire.render import Renderer
 from tests.support.books import BOOKS, SHARD, refund
 from tests.support.damage import damaged
-from tests.support.story import dispute
+from tests.support.ledger_records import dispute
 
 PAID = [(1, "payout.created"), (2, "payout.reconciliation_completed"), (3, "payout.paid")]
 
@@ -110,7 +110,7 @@ async def test_each_rise_in_an_available_balance_is_announced_once_as_it_then_wa
     await office.earn(shop)
     [payout] = (await office.run()).payouts
     await office.apply_bank_updates(BankRejection(payout.key, "AC04"))
-    await office.ledger.append_own(refund(await office.earn(await office.merchant()), 100))
+    await office.ledger.append_to_books_log(refund(await office.earn(await office.merchant()), 100))
     await office.available(shop)
     async with projections_database(office.settings) as books:
         recorders = [BalanceRecorder(0, shard, books, office.clock, False, lambda: True) for _ in range(2)]
@@ -132,10 +132,10 @@ async def test_each_rise_in_an_available_balance_is_announced_once_as_it_then_wa
 async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office):
     office = unlisted_office
     shop, other = await office.merchant(), await office.merchant()
-    await office.ledger.append_own(refund(await office.earn(shop), 10_000))  # leaves a debt
+    await office.ledger.append_to_books_log(refund(await office.earn(shop), 10_000))  # leaves a debt
     await office.run()
     sale = await office.earn(shop, 20_001)
-    await office.ledger.append_own(dispute(sale, 1_000, "lost")[0])
+    await office.ledger.append_to_books_log(dispute(sale, 1_000, "lost")[0])
     await office.earn(other)
     canceled, _ = (await office.run(days_later=1)).payouts
     await review_queue.cancel(office.books, canceled.id, office.clock.now_ms())

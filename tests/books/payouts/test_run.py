@@ -16,7 +16,7 @@ from gateway.core.errors import Refusal
 from gateway.events.statement_line import line_id
 from gateway.merchants.merchant import PayoutSchedule
 from tests.support.books import refund
-from tests.support.story import dispute
+from tests.support.ledger_records import dispute
 
 
 def paid(done):
@@ -56,10 +56,10 @@ async def test_only_proved_books_pay_and_each_balance_leaves_once_in_a_period(of
 async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_later_period(office):
     shop = await office.merchant()
     sale = await office.earn(shop)
-    await office.ledger.append_own(refund(sale, 10_000))
+    await office.ledger.append_to_books_log(refund(sale, 10_000))
     assert (paid(await office.run()), await office.available(shop)) == ([], -236)
     second_sale = await office.earn(shop, 20_000)
-    await office.ledger.append_own(dispute(second_sale, 1_000, "lost")[0])
+    await office.ledger.append_to_books_log(dispute(second_sale, 1_000, "lost")[0])
     [first] = (await office.run(days_later=1)).payouts
     assert first.amount == 19_528 - 236 - 1_000
     lines = await operator_queries.payouts_of_lines(
@@ -98,7 +98,7 @@ async def test_schedules_are_followed_and_a_parked_record_holds_its_own_merchant
     for each in (daily, paused, on_time, parked):
         sale = await office.earn(each)
     await set_open(office, "dispute_reserve", 2, False)
-    await office.ledger.append_own(dispute(sale, 100, "lost")[0])
+    await office.ledger.append_to_books_log(dispute(sale, 100, "lost")[0])
     assert [each.merchant for each in (await office.run()).payouts] == [daily]
 
     late = await office.run(days_later=2)  # nothing ran on the payday itself

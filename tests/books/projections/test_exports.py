@@ -22,7 +22,7 @@ from gateway.core.clock import DAY_MS
 from gateway.core.money import decimal_text
 from gateway.events.statement_line import StatementLine
 from tests.support.books import payment
-from tests.support.story import history, movement
+from tests.support.ledger_records import history, movement
 
 
 async def statement(ledger, wanted):
@@ -36,7 +36,7 @@ async def statement(ledger, wanted):
 async def test_the_running_balance_ends_at_the_merchants_balance_or_at_the_payouts_amount(ledger, monkeypatch):
     monkeypatch.setattr(csv_export, "PAGE_LINES", 16)
     records = history(150, currencies=("usd", "jpy", "kwd"))
-    await ledger.append_own(*records)
+    await ledger.append_to_books_log(*records)
     await ledger.start_poster()
     await ledger.balances()
     rows = await statement(ledger, StatementFilter("acct_a"))
@@ -71,7 +71,7 @@ async def test_bean_check_accepts_the_export_with_the_ledgers_balances_and_notic
     empty = io.StringIO()
     assert await write_beancount(ledger.books, empty) == 0
     now_ms = ledger.clock.now_ms()
-    await ledger.append_own(
+    await ledger.append_to_books_log(
         *history(60, currencies=("usd", "jpy", "kwd"), start_ms=now_ms - 2 * DAY_MS, step_ms=DAY_MS // 31),
         *payment(777, merchant='odd "name"\\ é_'),
         movement("payment_settled", 777, provider="card_a", fee=16, cost=9, about="ch_1"),

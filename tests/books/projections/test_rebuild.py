@@ -16,7 +16,7 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Store
 from gateway.storage.database import Database
 from tests.support.books import BOOKS
-from tests.support.story import history
+from tests.support.ledger_records import history
 
 ONE_LINE = "WHERE number = (SELECT min(number) FROM merchant_lines WHERE cycle IS NOT NULL AND net > 0)"
 PLANTED = {
@@ -32,7 +32,7 @@ PLANTED = {
 
 @pytest.fixture
 async def owner(ledger):
-    await ledger.append_own(*history(80))
+    await ledger.append_to_books_log(*history(80))
     await ledger.start_poster()
     await ledger.balances()
     async with Database(Store(ledger.store.owner_url), BOOKS, bulk=True) as database:
@@ -83,7 +83,7 @@ async def test_swaps_and_comparisons_beside_a_live_poster_lose_nothing_and_fail_
 
     async def feed():
         for start in range(0, len(records), 20):
-            await ledger.append_own(*records[start : start + 20])
+            await ledger.append_to_books_log(*records[start : start + 20])
             await asyncio.sleep(0.04)
 
     async def read():
@@ -107,7 +107,7 @@ async def test_swaps_and_comparisons_beside_a_live_poster_lose_nothing_and_fail_
 
 async def test_a_swap_includes_what_was_posted_after_the_build(ledger, owner):
     async with fresh_build(ledger.books) as build:
-        await ledger.append_own(*history(40, seed=2))
+        await ledger.append_to_books_log(*history(40, seed=2))
         await ledger.balances()
         assert await build.connection.fetchval("SELECT swap_projections()") > build.through
     assert (await compare_with_rebuild(ledger.books, 0)).differences == 0

@@ -16,13 +16,13 @@ from gateway.events.statement_line import KINDS, expected_lines, line_id
 from gateway.storage.database import Database
 from tests.payments.test_late_outcome_rules import Scenario
 from tests.support.books import BOOKS, TERMS, payment, refund
-from tests.support.story import dispute, failed_refund, history, movement, payout, release, rules_with
+from tests.support.ledger_records import dispute, failed_refund, history, movement, payout, release, rules_with
 
 A = StatementFilter("acct_a")
 
 
 async def post(ledger, *records):
-    await ledger.append_own(*records)
+    await ledger.append_to_books_log(*records)
     return await ledger.balances()
 
 

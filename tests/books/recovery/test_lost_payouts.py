@@ -20,6 +20,7 @@ from gateway.events.approvals import CorrectionLine
 from gateway.storage.restores.losses import open_losses, reopen_store
 from tests.support.approvals import ONE
 from tests.support.bank import detail, entry
+from tests.support.ledger_records import movement
 from tests.support.payouts import IBAN, OTHER_IBAN
 from tests.support.restored_books import (
     Snapshots,
@@ -36,7 +37,6 @@ from tests.support.restored_books import (
     resume,
     unresolved_restore,
 )
-from tests.support.story import movement
 
 
 @pytest.mark.parametrize("in_the_backup", ["nothing", "a held payout"])
@@ -45,7 +45,9 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     await office.set_account(merchant)
     await office.earn(merchant)
     # Cash that belongs to nobody, so that no shortfall gives the loss away.
-    await office.ledger.append_own(movement("deposit_seen", 10_000, at_ms=office.clock.now_ms(), provider="card_a"))
+    await office.ledger.append_to_books_log(
+        movement("deposit_seen", 10_000, at_ms=office.clock.now_ms(), provider="card_a")
+    )
     await office.prove()
     if in_the_backup == "a held payout":
         assert (await pay(office)).files == []  # for want of a sanctions list
@@ -146,7 +148,7 @@ async def test_a_snapshot_of_both_stores_is_detected_by_the_receipts_outside_the
 
 @pytest.mark.parametrize("booked", ["by its key", "as its file", "as its file, and resolved by hand"])
 async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, postgres, tmp_path, booked):
-    await office.ledger.append_own(movement("bank_charged", -700, at_ms=office.clock.now_ms()))  # interest
+    await office.ledger.append_to_books_log(movement("bank_charged", -700, at_ms=office.clock.now_ms()))  # interest
     await office.prove()
     sweep = correction_actions(office.settings)[corrections.SWEEP]
     await office.approved(sweep, cash_correction(corrections.SWEEP, "usd", 700))

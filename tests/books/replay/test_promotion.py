@@ -27,7 +27,7 @@ from gateway.storage.stores import control_schema
 from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 from tests.support.books import payment, until
-from tests.support.story import TAX_TO_US, movement, rules_with, unguarded
+from tests.support.ledger_records import TAX_TO_US, execute_without_triggers, movement, rules_with
 
 DECLARED = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
 NO_FEE = {"debit": {"provider_receivable": "amount"}, "credit": {"merchant_pending": "amount"}}
@@ -36,7 +36,7 @@ WAITING = "SELECT count(*) FROM pg_locks WHERE NOT granted AND classid = 7411020
 
 
 async def paid(ledger, *records):
-    await ledger.append_own(*(records or payment()))
+    await ledger.append_to_books_log(*(records or payment()))
     await ledger.balances()
 
 
@@ -90,7 +90,7 @@ def test_a_rule_that_the_rest_of_the_books_rely_on_cannot_change_even_if_declare
 async def test_a_shadow_starts_at_its_time_and_a_duplicate_of_an_earlier_record_is_no_fault(ledger, postgres):
     await ledger.start_poster()
     await paid(ledger, *(old := payment()))
-    await unguarded(postgres, ledger.store, ALTER)
+    await execute_without_triggers(postgres, ledger.store, ALTER)
     since_ms, ledger.clock.offset_ms = ledger.clock.now_ms() + DAY_MS, 2 * DAY_MS
     await ledger.append(*old, *payment())
     await ledger.balances()
@@ -235,9 +235,9 @@ async def test_the_replay_must_pass_for_all_that_is_posted_up_to_the_activation(
         rounds.append(await catch_up(shadow))
         if len(rounds) == 1:  # just as the first replay has passed
             await paid(ledger)
-            await unguarded(postgres, ledger.store, ALTER)
+            await execute_without_triggers(postgres, ledger.store, ALTER)
         else:
-            await ledger.append_own(*payment())
+            await ledger.append_to_books_log(*payment())
             await until(lambda: ledger.books.value(WAITING))  # the poster is held
         return rounds[-1]
 

@@ -11,7 +11,7 @@ from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
 from gateway.books.ledger.transaction import canonical_bytes
 from gateway.events.books_records import decode_any_record
 from tests.books.replay.recording import FOLDER, recorded, shape_of
-from tests.support.story import TAX_TO_US, rules_with
+from tests.support.ledger_records import TAX_TO_US, rules_with
 
 
 @cache

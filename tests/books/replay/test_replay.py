@@ -12,7 +12,7 @@ from gateway.books.replay import journal_replay
 from gateway.books.replay.full_replay import replay
 from gateway.core.clock import DAY_MS
 from tests.support.books import payment, until
-from tests.support.story import TAX_TO_US, history, rules_with, unguarded
+from tests.support.ledger_records import TAX_TO_US, execute_without_triggers, history, rules_with
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ async def test_a_ledger_with_every_irregularity_that_is_allowed_replays_without_
     now_ms, own = ledger.clock.now_ms(), [payment()[1]]  # a duty's record is journalled twice
     paid = payment(at_ms=now_ms - 2 * DAY_MS)
     await ledger.append(*paid, *payment())
-    await ledger.append_own(*history(60), paid[1])  # and this one comes in two logs
+    await ledger.append_to_books_log(*history(60), paid[1])  # and this one comes in two logs
     with pytest.raises(asyncpg.UniqueViolationError):  # which leaves a position unused
         await ledger.append(paid[0])
     await ledger.start_poster(tasks=[task])
@@ -75,14 +75,16 @@ async def test_each_planted_difference_is_found(ledger, postgres):
     stores = {"books": ledger.store, "shard": ledger.shard_store}
     tables = {"books": ("entries", "transactions", "journal", "posting_rules"), "shard": ("log",)}
     for name, store in stores.items():
-        await unguarded(postgres, store, ";".join(f"CREATE TABLE was_{t} AS TABLE {t}" for t in tables[name]))
+        await execute_without_triggers(
+            postgres, store, ";".join(f"CREATE TABLE was_{t} AS TABLE {t}" for t in tables[name])
+        )
     for name, sql, said in PLANTED:
-        await unguarded(postgres, stores[name], sql)
+        await execute_without_triggers(postgres, stores[name], sql)
         found = await replay(ledger.books, ledger.logs)
         assert found.differences
         assert any(said in each.detail for each in found.examples), (sql, found.examples)
         back = (f"DELETE FROM {t}; INSERT INTO {t} OVERRIDING SYSTEM VALUE TABLE was_{t}" for t in tables[name])
-        await unguarded(postgres, stores[name], ";".join(back))
+        await execute_without_triggers(postgres, stores[name], ";".join(back))
     assert (await replay(ledger.books, ledger.logs)).differences == 0
 
 
@@ -91,7 +93,7 @@ async def test_a_record_that_was_parked_replays_from_where_it_was_posted(ledger,
     await ledger.append(started, replace(paid, operations=()), *payment())
     await ledger.start_poster()
     await ledger.balances(unposted=1)
-    await unguarded(postgres, ledger.shard_store, "DELETE FROM log WHERE position = 2")
+    await execute_without_triggers(postgres, ledger.shard_store, "DELETE FROM log WHERE position = 2")
     await ledger.shard.fetch("INSERT INTO log OVERRIDING SYSTEM VALUE VALUES (2, 2, $1, $2)", paid.intent.id, paid)
     await parked_records.request_retry(ledger.books)
     await ledger.balances()

@@ -20,8 +20,8 @@ from gateway.books.settlement.funding.deposits import (
 from gateway.core.clock import DAY_MS
 from gateway.events.books_records import MovementRecord, RecordSubject
 from tests.support.books import payment
+from tests.support.ledger_records import execute_without_triggers
 from tests.support.settlement import line, line_for, load, matcher_beside
-from tests.support.story import unguarded
 
 
 async def deposit(ledger, name, amount, batch="batch-000001"):
@@ -84,7 +84,7 @@ async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_th
     assert await released(ledger) == 1
     found = await ledger.balances(unposted=1)
     assert (found["merchant_available:acct_a"], found.get("merchant_pending:acct_a", 0)) == (-9_764, 0)
-    await unguarded(postgres, ledger.store, "UPDATE parked SET dismissed_by = 'a proposal'")
+    await execute_without_triggers(postgres, ledger.store, "UPDATE parked SET dismissed_by = 'a proposal'")
     assert [each.rule async for each in check_settlement(ledger.books)] == ["line_match", "line_unbooked"]
 
 
@@ -180,6 +180,6 @@ async def test_audit_finds_each_kind_of_damage(ledger):
             assert {each.rule async for each in check_settlement(connection)} == rules
             await connection.execute("ROLLBACK")
     fields = {"kind": "funds_released", "currency": "usd", "amount": 5, "at_ms": ledger.clock.now_ms()}
-    await ledger.append_own(MovementRecord(subject=RecordSubject("elsewhere", 1, "acct_a"), **fields))
+    await ledger.append_to_books_log(MovementRecord(subject=RecordSubject("elsewhere", 1, "acct_a"), **fields))
     await ledger.balances()
     assert [each.rule async for each in check_settlement(ledger.books)] == ["stray_movement"]

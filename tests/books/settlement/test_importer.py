@@ -19,8 +19,8 @@ from gateway.events.log import Backlog, LogEntry
 from gateway.events.objects import State
 from gateway.events.records import Signal
 from tests.support.books import payment, refund
+from tests.support.ledger_records import dispute, failed_refund
 from tests.support.settlement import counts, file_of, line, line_for, load
-from tests.support.story import dispute, failed_refund
 
 
 async def paid(ledger, *amounts):

@@ -19,9 +19,9 @@ from gateway.events.records import Signal
 from loadtests.harness.backups import propose_and_approve
 from loadtests.harness.stack import Stack, wait_for
 from tests.support.books import payment
+from tests.support.ledger_records import dispute
 from tests.support.settlement import counts, file_of, line, line_for, load, matcher_beside
 from tests.support.shop import Shop
-from tests.support.story import dispute
 
 
 async def restore_and_catch_up(ledger, matcher, position):

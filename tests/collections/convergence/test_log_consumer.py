@@ -110,7 +110,7 @@ async def test_unasked_a_follower_takes_what_is_new_and_rests_after_many_payment
 ):
     monkeypatch.setattr(log_consumer, "BUSY_PAUSE_S", 3_600)
     monkeypatch.setattr(consumer, "CHECK_S", 0)
-    monkeypatch.setattr(consumer, "HELD_UP_S", 0)
+    monkeypatch.setattr(consumer, "BLOCKED_RETRY_S", 0)
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as database:
         following = log_consumer.LogFollower(shard.database, ConvergenceStore(database, Clock(), POLICY))
 

@@ -10,7 +10,7 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.locks import Lock, end_session_if_frozen, end_stalled_holders, frozen_transaction_timeout
 
-SILENT_AFTER_S = 15  # PostgreSQL then ends the leader's session, which frees its locks for a standby
+FROZEN_AFTER_S = 15  # PostgreSQL then ends the leader's session, which frees its locks for a standby
 FINISH_BATCH_MS = 1_000  # how long the previous leader gets to commit before its session is ended
 
 StaleEpoch = asyncpg.ObjectNotInPrerequisiteStateError  # what the database's `hold_term` raises to a fenced poster
@@ -33,13 +33,13 @@ FROM (SELECT coalesce(max(term), 0) AS term FROM poster_terms) AS latest
 
 async def may_take_over(books: Database, last_epoch: int) -> bool:
     """True if `last_epoch` is still the latest, or the leader has gone. A frozen leader's session is ended first."""
-    await end_stalled_holders(books, f"{_GRANTED_HERE} AND classid = {_PRESENCE.number}", SILENT_AFTER_S)
+    await end_stalled_holders(books, f"{_GRANTED_HERE} AND classid = {_PRESENCE.number}", FROZEN_AFTER_S)
     return bool(await books.value(_MAY_TAKE_OVER, last_epoch))
 
 
 async def begin_epoch(connection: Connection) -> int:
     """Takes the next epoch. On return, earlier posters' writes have committed or rolled back, and they are fenced."""
-    await end_session_if_frozen(connection, SILENT_AFTER_S)
+    await end_session_if_frozen(connection, FROZEN_AFTER_S)
     while True:
         try:
             async with connection.transaction():

@@ -11,7 +11,7 @@ from gateway.books.ledger.poster import parked_records
 from gateway.core.errors import Refusal
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, refund
-from tests.support.story import dispute
+from tests.support.ledger_records import dispute
 
 SHARD = "shard 0"
 

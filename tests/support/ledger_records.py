@@ -23,7 +23,7 @@ TAX_TO_US = {
 }
 
 
-async def unguarded(postgres, store, sql):
+async def execute_without_triggers(postgres, store, sql):
     """Runs SQL in a test's own store with its triggers off."""
     connection = await asyncpg.connect(postgres.admin_url, database=store.url.rpartition("/")[2])
     try:
