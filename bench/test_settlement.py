@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Window
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.core.settings import Link, Settings
 from gateway.events.log import TolerantLog
@@ -80,7 +80,7 @@ async def prepare(postgres, folder, count):
         with (folder / "card_a.csv").open("w") as file:
             file.writelines(write_settlement({lines[0].batch: Window(0, 1)}, lines))
         began = time.perf_counter()
-        async with holding(ledger.books) as connection, Database(shard, SHARD, bulk=True) as as_a_command:
+        async with lock_settlement(ledger.books) as connection, Database(shard, SHARD, bulk=True) as as_a_command:
             await operation_index.catch_up(connection, [TolerantLog(as_a_command)], ledger.clock.now_ms())
         return time.perf_counter() - began
 

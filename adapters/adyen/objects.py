@@ -44,11 +44,11 @@ def split_reference(text: str) -> tuple[str, str]:
     return reference, step or Step.AUTHORIZE
 
 
-class Message(Struct, frozen=True, rename="camel"):
+class AdyenMessage(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Amount(Message, frozen=True):
+class Amount(AdyenMessage, frozen=True):
     value: int
     currency: str
 
@@ -57,18 +57,18 @@ class Amount(Message, frozen=True):
         return UNITS.ours(self.value, self.currency)
 
 
-class ShopperAction(Message, frozen=True):
+class ShopperAction(AdyenMessage, frozen=True):
     type: str
     method: str = "GET"
     url: str | None = None
 
 
-class AdditionalData(Message, frozen=True):
+class AdditionalData(AdyenMessage, frozen=True):
     network_tx_reference: str | None = None
     hmac_signature: str = ""
 
 
-class Payment(Message, frozen=True):
+class Payment(AdyenMessage, frozen=True):
     result_code: str
     psp_reference: str | None = None
     merchant_reference: str | None = None
@@ -78,18 +78,18 @@ class Payment(Message, frozen=True):
     additional_data: AdditionalData = AdditionalData()
 
 
-class Modification(Message, frozen=True):
+class Modification(AdyenMessage, frozen=True):
     status: str
     psp_reference: str
     reference: str | None = None
     amount: Amount | None = None
 
 
-class ServiceError(Message, frozen=True):
+class ServiceError(AdyenMessage, frozen=True):
     error_code: str
 
 
-class NotificationItem(Message, frozen=True):
+class NotificationItem(AdyenMessage, frozen=True):
     """The signature covers all of these but the date, which therefore only puts signed events in order."""
 
     psp_reference: str
@@ -116,5 +116,5 @@ class NotificationWrapper(Struct, frozen=True):
     item: NotificationItem = field(name="NotificationRequestItem")
 
 
-class Batch(Message, frozen=True):
+class Batch(AdyenMessage, frozen=True):
     notification_items: list[NotificationWrapper]

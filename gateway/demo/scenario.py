@@ -15,7 +15,7 @@ ACCOUNT = "AB12345678"
 CHASING = ("ArrearsMessaging", "Escalation", "CountFailure")
 
 
-class Instalment:
+class DemoInstalment:
     """A borrower's instalment, as the lender's collections team sees it."""
 
     def __init__(self, stack: DemoStack, amount: int, due: datetime) -> None:
@@ -156,8 +156,8 @@ class Week:
         )
         return intent
 
-    def _lose_an_instalment(self) -> Instalment:
-        instalment = Instalment(self.stack, 15_000, due=self.monday - timedelta(30))
+    def _lose_an_instalment(self) -> DemoInstalment:
+        instalment = DemoInstalment(self.stack, 15_000, due=self.monday - timedelta(30))
         intent = self._pay(15_000, "pm_card_resetApproved", collections=instalment.debt).body
         expect("a lost answer is processing", intent.get("status"), "processing")
         instalment.wait_for_state("Attempted")
@@ -186,7 +186,7 @@ class Week:
             f" Its available balance is now {dollars(available)}, a debt that will come out of its next payout."
         )
 
-    def _send_the_notice(self, instalment: Instalment) -> None:
+    def _send_the_notice(self, instalment: DemoInstalment) -> None:
         instalment.wait_for_state("Indeterminate")
         expect(
             "a neutral notice is permitted",
@@ -199,7 +199,7 @@ class Week:
         )
         quote(instalment.expect_chasing_refused("NotPermittedInState"))
 
-    def _settle(self, timed_out: Any, instalment: Instalment) -> tuple[str, int]:
+    def _settle(self, timed_out: Any, instalment: DemoInstalment) -> tuple[str, int]:
         path = f"/v1/payment_intents/{timed_out['id']}"
         expect("only the file resolves the time-out", self.stack.get(path)["status"], "processing")
         files = [each for each in self.stack.run("sandbox", "settle", "--out", ".")["files"] if each["lines"]]

@@ -16,7 +16,7 @@ from gateway.sandbox.host.service import open_host
 from gateway.sandbox.providers.behaviours import Behaviours
 from gateway.sandbox.providers.callback_sender import CallbackSender
 from gateway.sandbox.providers.control_routes import ControlRoutes
-from gateway.sandbox.providers.pages import BuyerPages
+from gateway.sandbox.providers.pages import IssuerPages
 from gateway.sandbox.providers.provider_routes import ProviderRoutes
 from gateway.sandbox.providers.simulator import Simulator
 from gateway.sandbox.providers.store import FLUSH_S, JournalStore
@@ -57,7 +57,7 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
             *ProviderRoutes(simulator, behaviours, sandbox.secret, role.stopping).table(),
             *ControlRoutes(simulator, behaviours, store, sender).table(),
             *bank_routes(settings, clock),
-            *BuyerPages(simulator, store).table(),
+            *IssuerPages(simulator, store).table(),
             *await stack.enter_async_context(open_host(settings, role, clock)),
         ]
         await stack.enter_async_context(role.repeating(store.flush, FLUSH_S))

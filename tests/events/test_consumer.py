@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from gateway.books.ledger.poster import log_reader, parked_records
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.collections.convergence import checks, log_consumer
 from gateway.collections.convergence.store import ConvergenceStore
@@ -50,7 +50,7 @@ def following(ledger, collections):
 
 
 async def indexed(ledger):
-    async with holding(ledger.books) as connection:
+    async with lock_settlement(ledger.books) as connection:
         await operation_index.catch_up(connection, ledger.logs[:1], ledger.clock.now_ms())
     return await ledger.books.value("SELECT sum(amount) FROM settlement_items WHERE (kind, state) = ('charge', 'done')")
 
@@ -155,7 +155,7 @@ async def test_records_that_stay_unreadable_do_not_starve_the_retries_of_others(
     stays, repaired = sorted([payment(100), payment(100)], key=lambda records: records[0].intent.id)
     await ledger.append(*stays, *repaired)
     consumers = operation_index.log_consumers(ledger.logs[:1])
-    async with damaged(ledger.shard_store, SHARD, stays[1]), holding(ledger.books) as connection:
+    async with damaged(ledger.shard_store, SHARD, stays[1]), lock_settlement(ledger.books) as connection:
         async with damaged(ledger.shard_store, SHARD, repaired[1]):
             await operation_index.index_next_page(connection, consumers, 0)
         await operation_index.index_next_page(connection, consumers, 0)

@@ -13,12 +13,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.books.bank import outstanding_items
-from gateway.books.bank.formats.model import StatementLine
+from gateway.books.bank.formats.model import BookedLine
 from gateway.books.breaks.register import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.payouts import bank_status
 from gateway.books.payouts.lifecycle import BankDebit, BankReturn, BankUpdate
-from gateway.books.settlement.funding.deposits import BankLine, lock_deposits, record_deposit
+from gateway.books.settlement.funding.deposits import DepositLine, lock_deposits, record_deposit
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.connection import Connection
@@ -37,20 +37,20 @@ WHERE state = 'open' AND meaning = 'break' ORDER BY number FOR UPDATE OF breaks
 
 
 class LocatedLine(Struct, frozen=True, gc=False):
-    line: StatementLine
+    line: BookedLine
     position: int  # of its entry in the statement
     where: str  # for the person who must explain it
 
 
-def is_charge(line: StatementLine, own_codes: Sequence[str]) -> bool:
+def is_charge(line: BookedLine, own_codes: Sequence[str]) -> bool:
     return line.code.rpartition("/")[2] in _CHARGE_CODES or line.code in own_codes
 
 
-def description_of(line: StatementLine) -> str:
+def description_of(line: BookedLine) -> str:
     return " ".join(filter(None, (line.party, line.end_to_end, line.text)))
 
 
-def _payout_update(line: StatementLine, currency: str) -> BankUpdate:
+def _payout_update(line: BookedLine, currency: str) -> BankUpdate:
     key = line.end_to_end.upper()
     if line.amount < 0:
         return BankDebit(key, -line.amount, currency)
@@ -84,7 +84,7 @@ async def post_lines(
     rows, records, breaks = [], [], []
     for index, (line_id, each) in enumerate(zip(ids, located, strict=True)):
         line, about, kind = each.line, "", None
-        as_deposit = BankLine(line_id, currency, line.amount, description_of(line))
+        as_deposit = DepositLine(line_id, currency, line.amount, description_of(line))
         if index in charges:
             meaning, kind = "charge", "bank_charged"
         elif index in payouts:
@@ -121,7 +121,7 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
     rows = await lock_unexplained_lines(connection)
     for allow_amount_alone in (False, True):
         for row in list(rows):
-            line = msgspec.json.decode(row["body"], type=StatementLine)
+            line = msgspec.json.decode(row["body"], type=BookedLine)
             by_amount = allow_amount_alone and line.code != WITHDRAWN
             if about := outstanding_items.claim_item(
                 outstanding, row["currency"], line.amount, description_of(line), by_amount=by_amount
@@ -135,7 +135,7 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
 async def match_late_instructions(connection: Connection, now_ms: int) -> None:
     """Matches lines that the bank showed before the books knew of their payout or sweep, as after a restore."""
     for row in await lock_unexplained_lines(connection):
-        line, currency = msgspec.json.decode(row["body"], type=StatementLine), row["currency"]
+        line, currency = msgspec.json.decode(row["body"], type=BookedLine), row["currency"]
         if line.group and not line.end_to_end:
             whole = LocatedLine(line, row["place"], row["id"])
             outstanding = await outstanding_items.list_outstanding(connection, currency)
@@ -143,7 +143,7 @@ async def match_late_instructions(connection: Connection, now_ms: int) -> None:
                 await _withdraw_break(connection, row["id"], currency, line.amount, "withdrawn", "", now_ms)
                 await post_lines(connection, (), row["statement"], currency, [whole], now_ms, parts_of=row["id"])
     rows = await lock_unexplained_lines(connection)
-    named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=StatementLine)).end_to_end]
+    named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=BookedLine)).end_to_end]
     applied = await bank_status.apply_bank_updates(
         connection, [_payout_update(line, row["currency"]) for row, line in named], now_ms
     )
@@ -153,18 +153,18 @@ async def match_late_instructions(connection: Connection, now_ms: int) -> None:
             await _withdraw_break(connection, row["id"], row["currency"], line.amount, meaning, key, now_ms)
 
 
-async def withdraw_lines(connection: Connection, statement: int, position: int, now_ms: int) -> list[StatementLine]:
+async def withdraw_lines(connection: Connection, statement: int, position: int, now_ms: int) -> list[BookedLine]:
     """For an entry that the bank has taken back. Withdraws its open breaks, and returns reversals of the rest."""
     still_open = {row["id"] for row in await lock_unexplained_lines(connection)}
     sql = "SELECT id, currency, meaning, body FROM bank_lines WHERE statement = $1 AND place = $2"
     reversals = []
     for line_id, currency, meaning, body in await connection.fetch(sql, statement, position):
-        line = msgspec.json.decode(body, type=StatementLine)
+        line = msgspec.json.decode(body, type=BookedLine)
         if line_id in still_open:
             await _withdraw_break(connection, line_id, currency, line.amount, "withdrawn", "", now_ms)
         elif meaning != "withdrawn":  # otherwise its parts have replaced it
             reversals.append(
-                StatementLine(
+                BookedLine(
                     -line.amount, text=description_of(line), code=line.code if meaning == "charge" else WITHDRAWN
                 )
             )
@@ -206,7 +206,7 @@ async def _split_batched_debit(
     return [located]
 
 
-def _break_cause(line: StatementLine) -> str:
+def _break_cause(line: BookedLine) -> str:
     if line.code == WITHDRAWN:
         return "The bank's corrected statement no longer has this line, which the books had acted on."
     if line.reverses:

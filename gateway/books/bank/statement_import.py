@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.books.bank import line_matching, outstanding_items, statement_sequence, store
-from gateway.books.bank.formats.model import Statement, StatementLine
+from gateway.books.bank.formats.model import BookedLine, Statement
 from gateway.books.bank.line_matching import LocatedLine
 from gateway.books.bank.statement_sequence import AccountHistory, Addition, Contradiction, Gap
 from gateway.core.clock import DAY_MS, iso
@@ -109,9 +109,7 @@ class StatementImporter:
             for line in entry.lines
         ]
         if history.latest is None:
-            located.insert(
-                0, LocatedLine(StatementLine(statement.opening, code=line_matching.OPENING), 0, statement.name)
-            )
+            located.insert(0, LocatedLine(BookedLine(statement.opening, code=line_matching.OPENING), 0, statement.name))
         for position, withdrawn in enumerate(verdict.withdrawn, len(verdict.entries) + 1):
             reversals = await line_matching.withdraw_lines(
                 connection, withdrawn.statement, withdrawn.position, self._now_ms

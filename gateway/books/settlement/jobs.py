@@ -15,7 +15,7 @@ from prometheus_client import Gauge
 from gateway.books.settlement.funding.balance_release import release_under_lock
 from gateway.books.settlement.funding.deposits import list_awaited_deposits
 from gateway.books.settlement.imports import interrupted
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import evidence, operation_index, unsettled
 from gateway.books.settlement.reconciliation.matcher import Matcher, open_matcher, rematch_page
 from gateway.core.clock import DAY_MS, Clock
@@ -63,7 +63,7 @@ class BackgroundReconciler:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
         matcher = self._matcher
         with contextlib.suppress(LockBusy):
-            async with asyncio.timeout(STEP_TIMEOUT_S), holding(matcher.books, wait=False) as connection:
+            async with asyncio.timeout(STEP_TIMEOUT_S), lock_settlement(matcher.books, wait=False) as connection:
                 now_ms = matcher.clock.now_ms()
                 await release_under_lock(connection, now_ms, RELEASE_SPACING_MS)
                 if not await operation_index.index_next_page(connection, self._consumers, now_ms):

@@ -16,18 +16,20 @@ _SETTINGS = "SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = forc
 
 
 @contextlib.asynccontextmanager
-async def holding(books: Database, *, wait: bool = True) -> AsyncIterator[Connection]:
+async def lock_settlement(books: Database, *, wait: bool = True) -> AsyncIterator[Connection]:
     """Raises LockBusy if another process holds the lock and `wait` is false."""
     async with locked_connection(books, Lock.SETTLEMENT, wait=wait, frozen_after_s=SILENT_HOLDER_S) as connection:
         await connection.execute(_SETTINGS)
         yield connection
 
 
-async def hold_until_commit(connection: Connection) -> None:
+async def lock_settlement_until_commit(connection: Connection) -> None:
     await lock_until_commit(connection, Lock.SETTLEMENT)
 
 
-async def pages(connection: Connection, rows: int, sql: str, *arguments: object) -> AsyncIterator[list[asyncpg.Record]]:
+async def fetch_in_pages(
+    connection: Connection, rows: int, sql: str, *arguments: object
+) -> AsyncIterator[list[asyncpg.Record]]:
     """A large join's result, which the server keeps so that the caller can commit after each page."""
     async with connection.transaction():
         await connection.execute("SET LOCAL enable_nestloop = off; SET LOCAL cursor_tuple_fraction = 1")

@@ -19,7 +19,7 @@ _HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-in
 _URL_PUNCTUATION = "%/:?#[]@!$&'()*+,;="
 
 
-class BuyerPages:
+class IssuerPages:
     def __init__(self, simulator: Simulator, store: JournalStore) -> None:
         self._simulator = simulator
         self._store = store

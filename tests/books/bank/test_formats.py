@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from gateway.books.bank.formats.detection import read_bank_file
-from gateway.books.bank.formats.model import StatementLine, UnreadableBankFile, parse_amount
+from gateway.books.bank.formats.model import BookedLine, UnreadableBankFile, parse_amount
 from gateway.core.money import format_money
 from tests.support.bank import CLIENT, camt, detail, entry, pain002, statement
 from tests.support.samples import sample_path
@@ -180,10 +180,10 @@ def test_mt940_gives_amounts_references_reversals_returns_and_charges():
     assert (found.account, found.sequence, found.opening, found.closing) == (CLIENT, 17, 10_000, 4_061)
     assert [each.reference for each in found.entries] == ["B1", "B2", "", ""]
     paid, reversed_credit, returned, fee = lines_of(MT940.encode())
-    assert paid == StatementLine(-9_764, "KEYKEYKEYKEYKEY2", text="Payout", code="NTRF")
+    assert paid == BookedLine(-9_764, "KEYKEYKEYKEYKEY2", text="Payout", code="NTRF")
     assert (reversed_credit.amount, reversed_credit.reverses) == (-150, True)
     assert (returned.end_to_end, returned.return_code, returned.reverses) == ("ABCDEFGHIJKLMNOP", "AC04", True)
-    assert fee == StatementLine(-25, text="Fee", code="NCHG")
+    assert fee == BookedLine(-25, text="Fee", code="NCHG")
 
 
 @pytest.mark.parametrize("ending", ["\r\n", "\r", " \n\n"])

@@ -17,7 +17,7 @@ from gateway.books.corrections.history import cash_moves, sweeps_to_send
 from gateway.books.corrections.proposals import break_resolution, propose_correction
 from gateway.books.ledger.rules.corrections import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
 from gateway.books.settlement.funding.balance_release import release_due_funds
-from gateway.books.settlement.funding.deposits import BankLine, record_deposit
+from gateway.books.settlement.funding.deposits import DepositLine, record_deposit
 from gateway.cli.setup import create_role_keys
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal
@@ -231,7 +231,9 @@ async def test_only_fees_that_have_reached_the_bank_can_be_swept_whatever_is_in_
         await load(matcher, [line_for(each, batch=batch) for batch, each in payments.items()])
     limits_seen = [await current_sweep_limit(office.settings, "aud")]
     async with office.books.transaction() as connection:
-        await record_deposit(connection, BankLine("bank_1", "aud", 9_880, "batch-000001"), office.ledger.clock.now_ms())
+        await record_deposit(
+            connection, DepositLine("bank_1", "aud", 9_880, "batch-000001"), office.ledger.clock.now_ms()
+        )
     limits_seen.append(await current_sweep_limit(office.settings, "aud"))
     assert await release_due_funds(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS) == 1
     limits_seen.append(await current_sweep_limit(office.settings, "aud"))

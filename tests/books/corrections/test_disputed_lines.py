@@ -13,7 +13,7 @@ from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.checks import check_settlement
 from gateway.books.settlement.funding.balance_release import release_due_funds
-from gateway.books.settlement.funding.deposits import BankLine, record_deposit
+from gateway.books.settlement.funding.deposits import DepositLine, record_deposit
 from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, prepare_acceptance
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
@@ -37,7 +37,7 @@ async def deposited_short(office, matcher, currency):
     short = line_for(records, gross=9_900, batch=f"batch-of-{currency}")
     assert counts(await load(matcher, [short])) == (0, 0, 1)
     async with office.books.transaction() as connection:
-        assert await record_deposit(connection, BankLine(currency, currency, short.net, short.batch), 1)
+        assert await record_deposit(connection, DepositLine(currency, currency, short.net, short.batch), 1)
     return short
 
 

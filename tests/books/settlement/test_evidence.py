@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import evidence, operation_index
 from gateway.core.clock import DAY_MS
 from tests.payments.test_late_outcome_rules import Scenario
@@ -26,7 +26,7 @@ async def test_a_rejected_refund_is_reported_as_settled_unless_a_reversal_return
     await ledger.append(story.records[-1])
     for kind in later_lines:
         await load(matcher, [line(kind, -1099 if kind == "refund" else 1099, ours=refund, batch=kind)])
-    async with holding(ledger.books) as connection:
+    async with lock_settlement(ledger.books) as connection:
         await operation_index.catch_up(connection, matcher.logs, 0)
 
     async def send_evidence(transitions):

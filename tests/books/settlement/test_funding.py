@@ -11,7 +11,7 @@ from gateway.books.settlement.checks import check_settlement
 from gateway.books.settlement.funding import balance_release
 from gateway.books.settlement.funding.balance_release import release_due_funds
 from gateway.books.settlement.funding.deposits import (
-    BankLine,
+    DepositLine,
     ExpectedDeposit,
     list_awaited_deposits,
     match_deposit,
@@ -27,7 +27,7 @@ from tests.support.settlement import line, line_for, load, matcher_beside
 async def deposit(ledger, name, amount, batch="batch-000001"):
     """As the bank's importer does."""
     async with ledger.books.transaction() as connection:
-        found = await record_deposit(connection, BankLine(name, "usd", amount, f"Settlement {batch}"), 1)
+        found = await record_deposit(connection, DepositLine(name, "usd", amount, f"Settlement {batch}"), 1)
         if found is None:
             fields = {"kind": "bank_line_unexplained", "currency": "usd", "amount": amount, "at_ms": 1}
             await books_log.append(connection, [MovementRecord(subject=RecordSubject(name), **fields)])
@@ -155,7 +155,7 @@ def test_a_deposit_is_matched_by_a_long_reference_or_by_two_weaker_signs(text, a
         ExpectedDeposit(1, "card_a", "b", "usd", 900, "CARDA-20310101-0001-USD", None, 0),
         ExpectedDeposit(2, "adyen", "17", "usd", 500, "17", None, 0),
     ]
-    found = match_deposit(BankLine("bank_1", "usd", amount, text), candidates)
+    found = match_deposit(DepositLine("bank_1", "usd", amount, text), candidates)
     assert (found and found.id) == chosen
 
 

@@ -11,7 +11,7 @@ from gateway.books.settlement.imports import file_archive, importer, runs
 from gateway.books.settlement.imports.importer import OlderRevision
 from gateway.books.settlement.imports.interrupted import ImportResumer
 from gateway.books.settlement.jobs import UNFINISHED, UNSETTLED, BackgroundReconciler
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
@@ -114,7 +114,7 @@ async def interrupt_import(matcher, lines, monkeypatch):
 
     with pytest.raises(ZeroDivisionError):
         await load(matcher, lines, progress=crash)
-    async with holding(matcher.books):  # the server has seen the other connection end
+    async with lock_settlement(matcher.books):  # the server has seen the other connection end
         return (await runs.list_runs(matcher.books))[0]
 
 
@@ -205,7 +205,7 @@ async def test_a_contradiction_is_one_break_until_its_lines_break_replaces_it(le
     for seq in (3, 4):
         intent = replace(approved.intent, seq=seq, doubly_answered=(attempt.id,))
         await ledger.append(replace(approved, signals=(Signal.IGNORED_TRANSITION,), intent=intent, operations=()))
-        async with holding(ledger.books) as connection:
+        async with lock_settlement(ledger.books) as connection:
             await operation_index.catch_up(connection, matcher.logs, 0)
         assert await open_breaks(ledger) == [0]
     assert counts(await load(matcher, [line_for([approved])])) == (0, 0, 1)

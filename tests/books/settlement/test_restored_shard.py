@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.settlement.checks import check_settlement
 from gateway.books.settlement.jobs import BackgroundReconciler
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
 from gateway.core.ids import shard_of
@@ -28,7 +28,7 @@ async def restore_and_catch_up(ledger, matcher, position):
     await ledger.restore(position)
     await ledger.start_poster()
     await ledger.balances()
-    async with holding(ledger.books) as connection:
+    async with lock_settlement(ledger.books) as connection:
         await operation_index.catch_up(connection, matcher.logs, 0)
 
 

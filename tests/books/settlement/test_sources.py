@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.sources.api_fetcher import days_due
 from gateway.books.settlement.sources.folder_watcher import FolderWatcher
@@ -111,7 +111,7 @@ async def test_a_file_is_overdue_only_from_a_provider_that_has_moved_money_since
     await load(matcher, fee_file("b1"))
     assert await overdue_after(30) == []
     await ledger.append(*(records := payment(at_ms=matcher.clock.now_ms())))
-    async with holding(matcher.books) as connection:
+    async with lock_settlement(matcher.books) as connection:
         await operation_index.catch_up(connection, matcher.logs, matcher.clock.now_ms())
     assert await overdue_after(4) == []
     assert await overdue_after(2) == ["card_a"]

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from gateway.books.bank.formats.iso20022 import XmlFields, elements, name_of
 from gateway.books.bank.formats.model import (
+    BookedLine,
     Statement,
     StatementEntry,
-    StatementLine,
     UnreadableBankFile,
     balance_cutoff,
     clean_text,
@@ -131,7 +131,7 @@ def _entry(fields: XmlFields) -> _BookedEntry | None:
     # The mark gives the direction in which money moved, for a reversal too.
     sign, currency = _sign(fields), fields.currency("Amt")
     code = _code(fields)
-    whole = StatementLine(
+    whole = BookedLine(
         sign * _amount(fields, "Amt"),
         group=clean_text(fields.text("NtryDtls/Btch/PmtInfId", "NtryDtls/Btch/MsgId")),
         text=clean_text(fields.text("AddtlNtryInf")),
@@ -146,7 +146,7 @@ def _entry(fields: XmlFields) -> _BookedEntry | None:
     )
 
 
-def _lines(whole: StatementLine, details: list[XmlFields], currency: str) -> tuple[StatementLine, ...]:
+def _lines(whole: BookedLine, details: list[XmlFields], currency: str) -> tuple[BookedLine, ...]:
     if len(details) == 1:
         return (_line(whole, details[0], whole.amount),)
     lines = []
@@ -159,17 +159,17 @@ def _lines(whole: StatementLine, details: list[XmlFields], currency: str) -> tup
     if not lines:
         return (whole,)
     if rest := whole.amount - sum(each.amount for each in lines):
-        lines.append(StatementLine(rest, text="The part of a batched entry that its details leave out"))
+        lines.append(BookedLine(rest, text="The part of a batched entry that its details leave out"))
     return tuple(lines)
 
 
-def _line(whole: StatementLine, detail: XmlFields, amount: int) -> StatementLine:
+def _line(whole: BookedLine, detail: XmlFields, amount: int) -> BookedLine:
     end_to_end, code = detail.text("Refs/EndToEndId"), _code(detail) or whole.code
     return_code = detail.text("RtrInf/Rsn/Cd", "RtrInf/Rsn/Prtry")
     reverses = whole.reverses or bool(return_code) or code.endswith(_RETURN_CODES)
     # A return keeps the parties of the payment that it reverses.
     side = "Dbtr" if (amount > 0) != reverses else "Cdtr"
-    return StatementLine(
+    return BookedLine(
         amount,
         end_to_end="" if end_to_end == "NOTPROVIDED" else clean_text(end_to_end),
         group=clean_text(detail.text("Refs/PmtInfId", "Refs/MsgId")) or whole.group,

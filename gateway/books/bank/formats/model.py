@@ -23,7 +23,7 @@ class UnreadableBankFile(Exception):
     """Names the place in the file and the cause. Nothing of such a file is imported."""
 
 
-class StatementLine(Struct, frozen=True, omit_defaults=True, gc=False):
+class BookedLine(Struct, frozen=True, omit_defaults=True, gc=False):
     amount: int
     end_to_end: str = ""
     group: str = ""  # the id of an instruction file, where the bank books that whole file as this one line
@@ -40,7 +40,7 @@ class StatementEntry(Struct, frozen=True, gc=False):
     day: date
     amount: int
     reference: str  # the bank's own, if it gives one
-    lines: tuple[StatementLine, ...]  # which sum to the amount
+    lines: tuple[BookedLine, ...]  # which sum to the amount
 
 
 class Statement(Struct, frozen=True, kw_only=True):

@@ -8,9 +8,9 @@ from typing import Any
 import mt940
 
 from gateway.books.bank.formats.model import (
+    BookedLine,
     Statement,
     StatementEntry,
-    StatementLine,
     UnreadableBankFile,
     balance_cutoff,
     clean_text,
@@ -123,7 +123,7 @@ def _entry(data: dict[str, Any], currency: str, where: str) -> StatementEntry:
     joined = _SUBFIELD.sub("", details.replace("\n", ""))
     reference = (data.get("customer_reference") or "").strip()
     returned = _RETURN.search(joined)
-    line = StatementLine(
+    line = BookedLine(
         amount,
         end_to_end=_find_reference(_END_TO_END, joined)
         or ("" if reference in _NO_REFERENCE else clean_text(reference)),

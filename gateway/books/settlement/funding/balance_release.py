@@ -6,7 +6,7 @@ import asyncpg
 
 from gateway.books.ledger import event_ids
 from gateway.books.ledger.input import books_log
-from gateway.books.settlement.lock import holding, pages
+from gateway.books.settlement.lock import fetch_in_pages, lock_settlement
 from gateway.core.ids import id_at
 from gateway.events.books_records import MAX_COVERS, MovementRecord, RecordSubject
 from gateway.storage.connection import Connection
@@ -53,7 +53,7 @@ async def release_due_funds(books: Database, now_ms: int) -> int:
     It appends to the books' log, and skips a charge whose capture is not posted yet. So a caller that needs the
     balances must wait for the poster both before and after it.
     """
-    async with holding(books) as connection:
+    async with lock_settlement(books) as connection:
         return await release_under_lock(connection, now_ms)
 
 
@@ -63,7 +63,7 @@ async def release_under_lock(connection: Connection, now_ms: int, spacing_ms: in
     for expected, batch, name, provider, currency in await connection.fetch(_DUE, now_ms, now_ms - spacing_ms):
         next_ms: int | None = None
         due: list[asyncpg.Record] = []
-        async for page in pages(connection, MAX_COVERS // 2, _UNRELEASED, batch, currency):
+        async for page in fetch_in_pages(connection, MAX_COVERS // 2, _UNRELEASED, batch, currency):
             for row in page:
                 if row["hold_ends_ms"] is not None and row["hold_ends_ms"] <= now_ms:
                     due.append(row)

@@ -63,7 +63,7 @@ class ExpectedDeposit(Struct, frozen=True):
     since_ms: int
 
 
-class BankLine(Struct, frozen=True):
+class DepositLine(Struct, frozen=True):
     id: str  # unique, and without a colon
     currency: str
     amount: int  # money in is positive
@@ -86,7 +86,7 @@ async def lock_deposits(connection: Connection) -> None:
     await lock_until_commit(connection, Lock.DEPOSITS)  # so that a deposit and its file cannot pass each other unseen
 
 
-async def record_deposit(connection: Connection, line: BankLine, now_ms: int) -> ExpectedDeposit | None:
+async def record_deposit(connection: Connection, line: DepositLine, now_ms: int) -> ExpectedDeposit | None:
     """Call it once, in the statement's transaction, for a line that nothing else explains.
 
     If the line is a batch's, it is posted here, and any difference from what the batch announced is a break.
@@ -128,12 +128,12 @@ async def set_expected_deposits(
     await connection.executemany(_SET_EXPECTED, rows)
     await _post_differences(connection, list(by_batch), now_ms)
     for row in await connection.fetch(_UNMATCHED_BANK_LINES):
-        if found := await _find_expected_deposit(connection, line := BankLine(*row)):
+        if found := await _find_expected_deposit(connection, line := DepositLine(*row)):
             await withdraw_breaks(connection, [line.id], now_ms)
             await _post_deposit(connection, line, found, now_ms, was_unexplained=True)
 
 
-def match_deposit(line: BankLine, candidates: Sequence[ExpectedDeposit]) -> ExpectedDeposit | None:
+def match_deposit(line: DepositLine, candidates: Sequence[ExpectedDeposit]) -> ExpectedDeposit | None:
     """A long reference is enough. Otherwise it takes two of these: the reference, the amount, the provider's name."""
 
     def score(each: ExpectedDeposit) -> tuple[bool, bool, bool, bool, int]:
@@ -166,13 +166,13 @@ def _mentions(text: str, words: str) -> bool:
     return bool(pattern and re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", text, re.IGNORECASE))
 
 
-async def _find_expected_deposit(connection: Connection, line: BankLine) -> ExpectedDeposit | None:
+async def _find_expected_deposit(connection: Connection, line: DepositLine) -> ExpectedDeposit | None:
     rows = await connection.fetch(_CANDIDATES, line.currency, _normalize(line.text), line.amount)
     return match_deposit(line, [ExpectedDeposit(*row) for row in rows])
 
 
 async def _post_deposit(
-    connection: Connection, line: BankLine, expected: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
+    connection: Connection, line: DepositLine, expected: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
 ) -> None:
     await connection.execute("UPDATE deposits SET expected = $2 WHERE id = $1", line.id, expected.id)
     sql = "UPDATE expected_deposits SET deposited = coalesce(deposited, 0) + $2 WHERE id = $1 RETURNING batch"

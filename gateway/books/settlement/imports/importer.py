@@ -22,7 +22,7 @@ from adapters.settlement import Batch, LineType, Report, UnreadableFile, Window
 from gateway.books.settlement.funding import deposits
 from gateway.books.settlement.imports import file_archive
 from gateway.books.settlement.imports.runs import ImportSummary, summarize_run
-from gateway.books.settlement.lock import holding, pages
+from gateway.books.settlement.lock import fetch_in_pages, lock_settlement
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.matcher import (
     Matcher,
@@ -139,7 +139,7 @@ async def import_settlement_file(
     `revert` allows an older revision. `covers` is the period that an operator gives for batches that state none.
     """
     read, size = READERS[matcher.providers[provider].settings.adapter], file.seek(0, os.SEEK_END)
-    async with holding(matcher.books) as connection:
+    async with lock_settlement(matcher.books) as connection:
         sha256 = await asyncio.to_thread(_hash_file, file)
         staged = await stage_file(connection, read(file), lambda: progress("Reading", file.tell(), size))
         await operation_index.catch_up(
@@ -260,7 +260,7 @@ async def _begin_run(
 async def _remove_lines(connection: Connection, matcher: Matcher, run: str, changed: Mapping[str, int]) -> int:
     count, ids = 0, list(changed.values())
     if await connection.fetchval(_HAS_LINES, ids):
-        async for rows in pages(connection, CHUNK_LINES, _LINES_TO_REMOVE, ids):
+        async for rows in fetch_in_pages(connection, CHUNK_LINES, _LINES_TO_REMOVE, ids):
             async with connection.transaction():
                 await reverse_lines(connection, [SettlementLine(*row) for row in rows], matcher.clock.now_ms())
                 await connection.execute(
@@ -281,7 +281,7 @@ async def _add_lines(
     if not changed:
         return 0
     count, last = 0, await connection.fetchval("SELECT coalesce(max(id), 0) FROM settlement_lines")
-    async for rows in pages(
+    async for rows in fetch_in_pages(
         connection, CHUNK_LINES, _LINES_TO_ADD, list(changed.values()), list(changed), provider, run
     ):
         lines = [SettlementLine(*row) for row in rows]

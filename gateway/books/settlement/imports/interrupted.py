@@ -9,7 +9,7 @@ from adapters.readers import READERS
 from adapters.settlement import UnreadableFile
 from gateway.books.settlement.imports import file_archive
 from gateway.books.settlement.imports.importer import apply_batches, stage_file
-from gateway.books.settlement.lock import holding
+from gateway.books.settlement.lock import lock_settlement
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.logs import log
@@ -38,7 +38,7 @@ class ImportResumer:
         arguments = [*self._matcher.providers], self._given_up
         if await self._matcher.books.fetch(_INTERRUPTED_RUNS, *arguments):
             with contextlib.suppress(LockBusy):
-                async with holding(self._matcher.books, wait=False) as connection:
+                async with lock_settlement(self._matcher.books, wait=False) as connection:
                     for run, provider, sha256 in await connection.fetch(_INTERRUPTED_RUNS, *arguments):
                         try:
                             await self._finish(connection, run, provider, sha256)

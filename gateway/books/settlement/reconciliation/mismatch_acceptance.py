@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.ledger.transaction import PostedBatch
-from gateway.books.settlement.lock import hold_until_commit
+from gateway.books.settlement.lock import lock_settlement_until_commit
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.matcher import LineChanges
 from gateway.books.settlement.reconciliation.rules import (
@@ -75,7 +75,7 @@ def _describe(terms: MismatchAcceptance) -> str:
 
 
 async def _check(connection: Connection, terms: MismatchAcceptance) -> None:
-    await hold_until_commit(connection)
+    await lock_settlement_until_commit(connection)
     if await prepare_acceptance(connection, line_name(terms.accepts)) != terms:
         raise Refusal(None, f"{line_name(terms.accepts)} is not as this proposal describes it.")
 
