@@ -87,7 +87,7 @@ class ProviderCalls:
                 started.end_unsent("vault_unavailable")
             else:
                 self._awaiting_cards += 1
-                self._card_reads.post(started)
+                self._card_reads.submit_unawaited(started)
         except Exception as error:  # noqa: BLE001 - it would drop the link, with every call that is on it
             started.end_by_bug(error)
 

@@ -63,7 +63,7 @@ class VaultGuard:
             raise StoreClosed(store)
 
     def note_write(self, store: str) -> None:
-        self._detections.post(None)
+        self._detections.submit_unawaited(None)
 
     async def check_open(self) -> None:
         """Call it after a read and before using what was read, since a restore is found by a new connection."""

@@ -48,7 +48,7 @@ class SecurityCodes:
     def delete(self, token: str) -> None:
         if token not in self._deleting and len(self._deleting) < MAX_WAITING_ITEMS:  # otherwise it expires
             self._deleting.add(token)
-            self._deletions.post(token)
+            self._deletions.submit_unawaited(token)
 
     async def drain(self) -> None:
         await self._deletions.drain()

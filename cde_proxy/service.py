@@ -62,10 +62,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await database.verify()
         await stack.enter_async_context(role.repeating(guard.detect, restores.EVERY_S))
         # Not needed for readiness: refunds go on, and the vault is reopened over the link.
-        role.watch("vault open", guard.check_not_closed)
+        role.add_health_check("vault open", guard.check_not_closed)
         cache = await stack.enter_async_context(Cache(cde.redis))
-        role.watch("keys", check_keys, need="keys")
-        role.watch("redis", cache.ping)  # saved cards pay without it
+        role.add_health_check("keys", check_keys, need="keys")
+        role.add_health_check("redis", cache.ping)  # saved cards pay without it
 
         codes = SecurityCodes(cache)
         stack.push_async_callback(codes.drain)
@@ -79,7 +79,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await accounts.refresh()  # being ready includes having the credentials
             await database.ping()
 
-        role.watch("vault", check_vault, need="vault")
+        role.add_health_check("vault", check_vault, need="vault")
 
         egress_tls = client_tls(cde.egress_ca)
         pools = {name: Pool(each.settings.base_url, egress_tls, cde.egress_proxy) for name, each in providers.items()}

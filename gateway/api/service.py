@@ -51,12 +51,12 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     working_key = keyring.mac("client-secrets", b"working key")
     secrets = ClientSecrets(working_key, settings.payments.public_url)
     async with open_engine(settings, role) as engine, Cache(api.redis) as cache, contextlib.AsyncExitStack() as stack:
-        role.watch("redis", cache.ping)
+        role.add_health_check("redis", cache.ping)
         directory = Directory(engine.control, settings.mode, engine.clock)
-        role.watch("merchants", directory.check_loaded, need="merchants")
+        role.add_health_check("merchants", directory.check_loaded, need="merchants")
         await stack.enter_async_context(role.repeating(directory.refresh, REFRESH_S))
         router = Router(engine.providers, settings.mode, engine.control, engine.cde.is_stalled)
-        role.watch("routing", router.check_loaded, need="a routing policy")
+        role.add_health_check("routing", router.check_loaded, need="a routing policy")
         await stack.enter_async_context(role.repeating(router.refresh, REFRESH_S))
         await stack.enter_async_context(role.repeating(router.review, REVIEW_S))
         await _warm_up(engine, role)
@@ -100,7 +100,7 @@ async def _warm_up(engine: PaymentEngine, role: Role) -> None:
         await asyncio.wait_for(engine.cde.wait_connected(), WAIT_FOR_CDE_S)
     if engine.settings.mode == "sandbox":
         # Fetched now, so that while the CDE is down a test card is declined as any other card is.
-        role.watch("test cards", engine.cde.test_cards)
+        role.add_health_check("test cards", engine.cde.test_cards)
         with contextlib.suppress(Unavailable):
             await engine.cde.test_cards()
 

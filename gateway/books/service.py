@@ -36,7 +36,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with control_database(settings) as control, books_database(settings) as books, follow_logs(settings) as logs:
         await control.verify()
         await books.verify()
-        role.watch("books", books.ping, need="the books")
+        role.add_health_check("books", books.ping, need="the books")
         async with business_clock(settings, role, control) as clock:
             poster = Poster(books, logs, clock, HOOKS, TASKS, keys=public_keys(settings))
             _OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.delay_s() for each in logs)))

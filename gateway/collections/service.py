@@ -34,7 +34,7 @@ async def serve_with_clock(settings: Settings, role: Role, clock: Clock) -> Asyn
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(collections_database(settings))
         await database.verify()
-        role.watch("collections", database.ping, need="its store")
+        role.add_health_check("collections", database.ping, need="its store")
         context = ServiceContext(settings, section, role, database, clock)
         convergence = await stack.enter_async_context(serve_convergence(context))
         routes = convergence.table() + await stack.enter_async_context(

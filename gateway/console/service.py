@@ -31,7 +31,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         control = await stack.enter_async_context(control_database(settings))
         await control.verify()
-        role.watch("control", control.ping, need="the operators")
+        role.add_health_check("control", control.ping, need="the operators")
         books = await stack.enter_async_context(books_database(settings))
         await books.verify()
         if not await _login_checked(books):  # the other pages are wanted most when the books are down

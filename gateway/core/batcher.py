@@ -68,7 +68,7 @@ class Batcher(Generic[Item, Answer]):
             self._worker = self._loop.create_task(self._work())
         return future
 
-    def post(self, item: Item) -> None:
+    def submit_unawaited(self, item: Item) -> None:
         """For an item whose answer and failure matter to nobody. It is dropped if too many are waiting."""
         if len(self._items) < self._max_waiting:
             self._items.append(item)

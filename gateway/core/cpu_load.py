@@ -41,7 +41,8 @@ class LoadMeter:
 
     @classmethod
     def if_supported(cls) -> "LoadMeter | None":
-        return cls() if (PROC / "stat").exists() and (PROC / "self/schedstat").exists() else None
+        """None if the kernel was built without scheduler statistics."""
+        return cls() if (PROC / "self/schedstat").exists() else None
 
     def foreground(self) -> float:
         """From 0 to 1, over about the last second."""

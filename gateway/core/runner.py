@@ -46,7 +46,7 @@ class Role:
         self.failed = False
         self._checks: dict[str, tuple[HealthCheck, str | None]] = {}
 
-    def watch(self, name: str, check: HealthCheck, *, need: str | None = None) -> None:
+    def add_health_check(self, name: str, check: HealthCheck, *, need: str | None = None) -> None:
         """`check` raises Unavailable when unwell. Of the checks that share a `need`, one must pass to be ready."""
         self._checks[name] = check, need
 

@@ -30,10 +30,10 @@ async def _stores(settings: Settings, bulk: bool) -> AsyncIterator[tuple[Databas
 async def open_engine(settings: Settings, role: Role) -> AsyncIterator[PaymentEngine]:
     client: LinkClient[link.CdeReply] = LinkClient(required(settings.link, "link"), link.CdeReply)
     async with _stores(settings, bulk=False) as (control, shards), role.background(client.run()):
-        role.watch("control", control.ping)
-        role.watch("cde", client.ping)
+        role.add_health_check("control", control.ping)
+        role.add_health_check("cde", client.ping)
         for shard in shards:
-            role.watch(shard.database.name, shard.database.ping, need="a shard")
+            role.add_health_check(shard.database.name, shard.database.ping, need="a shard")
         async with business_clock(settings, role, control) as clock:
             yield PaymentEngine(settings, clock, control, shards, CdeClient(client))
 

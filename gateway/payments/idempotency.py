@@ -108,7 +108,7 @@ class Idempotency:
                 ending = encode_key_record(key, caller.merchant.id, answered and answered.subject)
             else:
                 ending = _RELEASED + mine
-            self._leases.post((caller.digest, ending))  # if this is dropped, the lease expires
+            self._leases.submit_unawaited((caller.digest, ending))  # if this is dropped, the lease expires
 
     async def _without_lease(
         self, caller: Caller, lease: tuple[bytes, bytes], held: bytes | None, work: Callable[[], Awaitable[ApiObject]]

@@ -33,7 +33,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         raise SettingsError("The simulated providers run only in sandbox mode.")
     async with control_database(settings) as control:
         await control.verify()
-        role.watch("control", control.ping)
+        role.add_health_check("control", control.ping)
         async with (
             business_clock(settings, role, control, leading=True) as clock,
             simulate(settings, role, clock),

@@ -57,7 +57,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         else:
             log.warning("payouts and balances get no events: neither [api] books_url nor [books] reader_url is set")
         for number, database in enumerate(shards):
-            role.watch(database.name, database.ping, need="a shard")
+            role.add_health_check(database.name, database.ping, need="a shard")
             leader = LeaderLock(database, Lock.DISPATCHER_LEADER, FROZEN_AFTER_S)
             sender = WebhookSender(
                 Queues(number, database, renderer, clock), client, sockets, secrets, clock, leader.is_held

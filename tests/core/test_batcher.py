@@ -108,7 +108,7 @@ async def test_under_a_heavy_load_a_small_batch_waits_longer_while_it_grows(monk
     time, batches, coming = FakeTime(monkeypatch), [], iter(arrivals)
     batcher = Batcher(doubling(batches))
     await asyncio.gather(*map(batcher.submit, [1] * earlier))
-    time.meanwhile = lambda: [batcher.post(1) for _ in range(next(coming, 0))]
+    time.meanwhile = lambda: [batcher.submit_unawaited(1) for _ in range(next(coming, 0))]
     await batcher.submit(1)
     assert (sum(time.pauses) * 1_000, len(batches[1])) == (pytest.approx(waited_ms), 1 + sum(arrivals))
 
@@ -116,9 +116,9 @@ async def test_under_a_heavy_load_a_small_batch_waits_longer_while_it_grows(monk
 async def test_a_posted_item_is_run_with_the_others_and_its_failure_is_only_logged():
     batches = []
     batcher = Batcher(doubling(batches), item_faults=(ValueError,), max_waiting=2)
-    batcher.post(13)
+    batcher.submit_unawaited(13)
     answer = batcher.submit(1)
-    batcher.post(2)
+    batcher.submit_unawaited(2)
     with capture_logs() as logged:
         assert (await answer, batches) == (2, [[13, 1], [13], [1]])
     assert [each["log_level"] for each in logged] == ["error"]

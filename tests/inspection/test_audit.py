@@ -169,7 +169,7 @@ async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_co
             shop.control("/callbacks/release", payment_intent=told.id)
         return found
 
-    monkeypatch.setattr(provider_journal.JournalComparison, "_look_again", look_and_then_deliver)
+    monkeypatch.setattr(provider_journal.JournalComparison, "_recheck", look_and_then_deliver)
     monkeypatch.setattr(provider_journal, "CALLBACK_WAITS_S", (0.01,))
     async with open_stores(shop.stack.settings, bulk=True) as stores:
         [sandbox] = provider_journal.journal_comparisons(stores)

@@ -54,6 +54,8 @@ class BreakMonitor:
 @contextlib.asynccontextmanager
 async def run_jobs(role: Role, settings: Settings, clock: Clock) -> AsyncIterator[None]:
     async with books_database(settings) as books:
-        role.watch("books", books.ping)  # reported, but not needed for readiness: payments' jobs run without the books
+        role.add_health_check(
+            "books", books.ping
+        )  # reported, but not needed for readiness: payments' jobs run without the books
         async with role.repeating(BreakMonitor(books, clock, settings.breaks).check, EVERY_S):
             yield

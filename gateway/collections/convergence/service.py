@@ -25,7 +25,7 @@ async def serve_convergence(context: ServiceContext) -> AsyncIterator[Convergenc
         for shard in shard_databases(context.settings) if context.settings.shards else ():
             await stack.enter_async_context(shard)
             await shard.verify()
-            context.role.watch(shard.name, shard.ping)
+            context.role.add_health_check(shard.name, shard.ping)
             followers.append(polling := LogFollower(shard, store))
             if context.settings.kafka:  # a request to act reads the shard itself, and never waits behind this one
                 polling = LogFollower(

@@ -64,7 +64,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await stack.enter_async_context(shard)
             await shard.verify()
             relay = Relay(shard, await stack.enter_async_context(TopicWriter(kafka, receipts.topic_of(kafka, shard))))
-            role.watch(shard.name, relay.check, need="a shard")
+            role.add_health_check(shard.name, relay.check, need="a shard")
             await stack.enter_async_context(role.repeating(relay.step, POLL_S))
         lower_priority(settings.relay.nice)
         yield

@@ -7,6 +7,7 @@ from gateway.collections.segmentation import search
 from gateway.core.errors import Unavailable
 from gateway.core.settings import OpenSearch
 from gateway.dev.ports import HOST, free_block
+from gateway.storage.locks import Lock, locked_connection
 from loadtests.harness.account_updates import update
 from tests.support.books import until
 from tests.support.collections import collections_service
@@ -109,6 +110,6 @@ async def test_queues_and_signals_are_served_while_opensearch_is_down(postgres):
             async with search.open_indexer(section, service.database) as indexer:
                 with pytest.raises(Unavailable, match="OpenSearch: Cannot connect") as raised:
                     await indexer.rebuild()
-                async with indexer._alone():  # as while OpenSearch hangs
+                async with locked_connection(service.database, Lock.SEARCH_INDEX):  # as while OpenSearch hangs
                     await service.post("/v1/payment-signals", {"type": "EntityUpdateConfirmed", "attemptId": "a"})
     assert "password" not in str(raised.value)

@@ -72,7 +72,7 @@ class Listener(LinkPeer):
         self.batches = []
 
     def handshake_received(self, payload):
-        self.trusted = True
+        self.authenticated = True
 
     def frame_received(self, kind, payload):
         if kind == FrameKind.BATCH:
