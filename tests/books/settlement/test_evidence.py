@@ -10,7 +10,7 @@ from tests.support.settlement import counts, line, load
 
 
 @pytest.mark.parametrize(
-    ("days", "later_lines", "stands"),
+    ("days", "later_lines", "is_reported"),
     [(6, (), False), (8, (), True), (8, ("refund_reversal",), False), (8, ("refund_reversal", "refund"), True)],
 )
 async def test_a_rejected_refund_is_reported_as_settled_unless_a_reversal_returns_its_money(

@@ -32,10 +32,7 @@ from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
 from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.events.log import Log
-from gateway.events.settlement_evidence import (
-    MAX_TRANSITIONS,
-    TransitionVerdict,
-)
+from gateway.events.settlement_evidence import MAX_TRANSITIONS, TransitionVerdict
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database
