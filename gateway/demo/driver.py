@@ -55,21 +55,21 @@ class DemoStack:
         supervisor.wait_until((folder / STACK_FILE).exists, "The demo's stack")
         self.info: dict[str, Any] = orjson.loads((folder / STACK_FILE).read_bytes())
 
-    def _argv(self, *words: str) -> tuple[str, ...]:
-        return sys.executable, "-m", "gateway.cli", *words, "--config", str(self.folder / SETTINGS_FILE)
+    def _argv(self, *arguments: str) -> tuple[str, ...]:
+        return sys.executable, "-m", "gateway.cli", *arguments, "--config", str(self.folder / SETTINGS_FILE)
 
-    def try_run(self, *words: str) -> DemoReply:
+    def try_run(self, *arguments: str) -> DemoReply:
         """Runs a command that may be refused. Files are named from the stack's folder."""
-        argv = self._argv(*words, "--json")
+        argv = self._argv(*arguments, "--json")
         done = subprocess.run(argv, cwd=self.folder, env=self._env, input="", capture_output=True, text=True)
         if self._supervisor.stop_requests:
             raise Interrupted
         error = done.stderr.removeprefix("tillgate: ").strip()
         return DemoReply(done.returncode, orjson.loads(done.stdout or "null"), error)
 
-    def run(self, *words: str) -> Any:
-        if (answer := self.try_run(*words)).status:
-            raise ExpectationFailed(f"`tillgate {' '.join(words)}` succeeds", answer.error or answer.body)
+    def run(self, *arguments: str) -> Any:
+        if (answer := self.try_run(*arguments)).status:
+            raise ExpectationFailed(f"`tillgate {' '.join(arguments)}` succeeds", answer.error or answer.body)
         return answer.body
 
     def try_call(

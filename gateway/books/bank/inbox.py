@@ -19,15 +19,15 @@ _WAS_READ = "SELECT true FROM bank_inbox WHERE (name, size, modified_ms) = ($1, 
 
 
 class BankInbox:
-    def __init__(self, books: Database, bank: Bank, place: FileLocation, clock: Clock) -> None:
-        self._books, self._bank, self._place, self._clock = books, bank, place, clock
+    def __init__(self, books: Database, bank: Bank, location: FileLocation, clock: Clock) -> None:
+        self._books, self._bank, self._location, self._clock = books, bank, location, clock
         self._last_listing: set[FileInfo] = set()
         self._done: set[FileInfo] = set()
         self._unfetched: set[FileInfo] = set()
 
     async def poll(self) -> None:
         """A file is read once two polls have found it unchanged, so that one still being written is left alone."""
-        async with open_folder(self._place) as files:
+        async with open_folder(self._location) as files:
             listed = set(await files.list())
             unchanged, self._last_listing = listed & self._last_listing, listed
             self._done &= listed

@@ -13,15 +13,15 @@ from gateway.core.settings import FileLocation, Folder, SettingsError
 
 
 @contextlib.asynccontextmanager
-async def open_folder(place: FileLocation) -> AsyncIterator[TransferFolder]:
-    if isinstance(place, Folder):
-        yield LocalFolder(Path(place.path))
+async def open_folder(location: FileLocation) -> AsyncIterator[TransferFolder]:
+    if isinstance(location, Folder):
+        yield LocalFolder(Path(location.path))
         return
     try:
         from gateway.books.file_transfer.sftp import open_sftp  # asyncssh is optional
     except ModuleNotFoundError:
         raise SettingsError("SFTP needs asyncssh. Install it with: pip install asyncssh") from None
-    async with open_sftp(place) as files:
+    async with open_sftp(location) as files:
         yield files
 
 

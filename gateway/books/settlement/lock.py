@@ -1,4 +1,4 @@
-"""One process at a time indexes, matches or releases. It writes on the connection that holds the lock."""
+"""The settlement lock: one process at a time indexes, matches or releases, on the connection that holds it."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -34,7 +34,7 @@ async def fetch_in_pages(
     async with connection.transaction():
         await connection.execute("SET LOCAL enable_nestloop = off; SET LOCAL cursor_tuple_fraction = 1")
         await connection.execute(f"DECLARE pages CURSOR WITH HOLD FOR {sql}", *arguments)
-    # Prepared afresh, because the same words fetch other columns from another cursor.
+    # Prepared afresh, because the same text fetches other columns from another cursor.
     fetch = await connection.prepare(f"FETCH {rows} FROM pages")
     while page := await fetch.fetch():
         yield page

@@ -73,7 +73,7 @@ async def test_a_settled_payment_that_is_in_doubt_again_is_not_absent_and_keeps_
     assert reported == []
     await load(matcher, [line("fee", -1)])  # restates the first batch
     assert (await ledger.balances())["fee_revenue"] == 0
-    assert reported == ["Absent"]
+    assert reported == ["AbsenceEvidence"]
 
 
 async def test_audit_finds_a_line_whose_payment_was_indexed_and_lost_before_it_was_posted(ledger):

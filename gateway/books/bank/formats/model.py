@@ -20,7 +20,7 @@ _LAST_SECOND = time(23, 59, 59)
 
 
 class UnreadableBankFile(Exception):
-    """Names the place in the file and the cause. Nothing of such a file is imported."""
+    """Names the line and the cause. Nothing of such a file is imported."""
 
 
 class BookedLine(Struct, frozen=True, omit_defaults=True, gc=False):

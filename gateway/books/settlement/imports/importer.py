@@ -91,7 +91,6 @@ UPDATE settlement_batches SET importing = NULL, covers = CASE WHEN $3::bigint IS
 WHERE provider = $1 AND name = $2 AND (importing IS NOT NULL OR covers IS NULL)
 """
 
-
 _STAGED_COLUMNS = (
     *("key", "gross", "cost", "at_ms", "number", "type", "provider_ref", "reference", "payment_ref"),
     *("label", "currency", "batch"),

@@ -112,7 +112,7 @@ class LineChanges:
     def apply(self, line: SettlementLine, to: MatchResult, matched_item: SettlementItem | None = None) -> None:
         """If the line was matched, give the item that it was matched to, so that its posting can be reversed."""
         self._lines.append(line)
-        keeps_break = line.state in BREAK_STATES and to.state in BREAK_STATES  # its break keeps its owner and its age
+        keeps_break = line.state in BREAK_STATES and to.state in BREAK_STATES  # and so its owner and its age
         if line.state != "waiting" and not keeps_break:
             self._post(line, matched_item, -1)
             if line.state in BREAK_STATES:

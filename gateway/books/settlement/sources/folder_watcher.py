@@ -17,9 +17,9 @@ UNFINISHED_ENDINGS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "
 
 
 class FolderWatcher:
-    def __init__(self, received: ReceivedFiles, place: FileLocation, source: SettlementSource) -> None:
+    def __init__(self, received: ReceivedFiles, location: FileLocation, source: SettlementSource) -> None:
         self._received = received
-        self._place = place
+        self._location = location
         self._source = source
         self._seen_since: dict[FileInfo, float] = {}  # by our own clock, since a server's may be wrong
 
@@ -27,7 +27,7 @@ class FolderWatcher:
         """Imports each new file that has not changed for `quiet_s`, oldest first."""
         async with self._received.claim() as is_locked:
             if is_locked:
-                async with open_folder(self._place) as files:
+                async with open_folder(self._location) as files:
                     await self._import_new_files(files)
 
     async def _import_new_files(self, files: TransferFolder) -> None:

@@ -18,7 +18,7 @@ from gateway.core.logs import log, scrub
 from gateway.storage.database import Database
 from gateway.storage.locks import Lock, LockBusy, locked_connection
 
-Source = Literal["place", "api"]
+Source = Literal["place", "api"]  # `place` is a folder, as the settings call it
 
 _PROCESSED = "SELECT name, size, modified_ms FROM settlement_arrivals WHERE provider = $1 AND source = $2"
 _DELETE = "DELETE FROM settlement_arrivals WHERE provider = $1 AND source = $2 AND name = ANY($3::bytea[])"
