@@ -16,7 +16,7 @@ MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", parser=str.strip,
 
 @contextlib.contextmanager
 def as_usage_error() -> Iterator[None]:
-    """Round a parser of what was typed, so that its ValueError is bad usage."""
+    """Turns a ValueError from parsing what was typed into a UsageError."""
     try:
         yield
     except ValueError as error:

@@ -19,7 +19,7 @@ from gateway.storage.stores import configured_stores
 
 MAX_PORT = 65_535
 
-# The other sections that a role's own section is of no use without.
+# The other sections that each role needs.
 _NEEDS = {
     "api": ("control", "shards", "link"),
     "cde": ("vault", "link"),

@@ -1,4 +1,4 @@
-"""`audit` and `explain`."""
+"""The commands `tillgate audit` and `tillgate explain`."""
 
 import json
 import sys
@@ -33,7 +33,7 @@ AnyId = Annotated[str, typer.Argument(metavar="ID", help="An intent, charge, ref
 
 
 def _json(value: object) -> str:
-    """In ASCII, since JSON allows some of those characters raw."""
+    """In ASCII, since JSON may otherwise hold raw characters that a terminal would act on."""
     return json.dumps(msgspec.to_builtins(value))
 
 

@@ -1,4 +1,4 @@
-"""What live mode refuses. Every role checks it as it starts."""
+"""The settings that live mode refuses: key files, simulators and plaintext. Every role checks them as it starts."""
 
 from ipaddress import ip_address
 from urllib.parse import urlsplit

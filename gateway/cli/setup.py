@@ -1,4 +1,4 @@
-"""Commands that set up an installation on the operator's own servers."""
+"""The commands that set up an installation on the operator's servers: `init`, `migrate`, `keys` and `config`."""
 
 from typing import Annotated
 

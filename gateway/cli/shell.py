@@ -26,8 +26,8 @@ if TYPE_CHECKING:  # the CDE is started through this module, and all that it loa
 
 CONFIG_VARIABLE = "TILLGATE_CONFIG"
 DEFAULT_CONFIG = Path(".tillgate/tillgate.toml")
-REFUSED = 1
-UNUSABLE = 2
+REFUSED = 1  # exit status: a check failed, or the action was refused
+UNUSABLE = 2  # exit status: bad usage, or input that cannot be read
 MASKED_NOTICE = "Amounts and identifiers are masked. Give --case, or run `tillgate operators elevate`."
 _UNWRAPPED_COLUMNS = 10_000  # an amount that was broken over two lines would not be recognised
 
@@ -37,9 +37,8 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 # Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
-active_masker: ContextVar["Masker | None"] = ContextVar(
-    "active_masker", default=None
-)  # set while payment data is to be masked
+# Set while payment data is to be masked.
+active_masker: ContextVar["Masker | None"] = ContextVar("active_masker", default=None)
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
@@ -133,7 +132,7 @@ def mask_text(text: str) -> str:
 
 
 def escape_unprintable(line: str) -> str:
-    """Spells out whatever a terminal would act on: escapes, line breaks and changes of direction."""
+    """Escapes whatever a terminal would act on: escapes, line breaks and changes of direction."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
 
 

@@ -1,4 +1,4 @@
-"""The HTTP front of the collections service: the key, the routes' table, and reading JSON bodies and queries."""
+"""The HTTP layer of the collections service: authentication, routing, and reading JSON bodies and queries."""
 
 import hmac
 import re
@@ -43,7 +43,7 @@ class CollectionsApp:
             return await self._resolve(request.method, request.raw_path.partition("?")[0])(request)
         finally:
             self._in_flight -= 1
-            if request.method != "GET" and self._store.guard:  # so that a restore to just before it is found
+            if request.method != "GET" and self._store.guard:  # so that a restore that undoes this write is detected
                 self._store.guard.note_write(self._store.name)
 
     def _resolve(self, method: str, path: str) -> Handler:

@@ -1,4 +1,4 @@
-"""What the collections role gives to each of its parts."""
+"""What the parts of the collections role share: their context, and the rules for changes made with its key."""
 
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -32,7 +32,7 @@ def refuse_if_live(settings: Settings, change: str, command: str) -> None:
 
 
 async def record_in_audit_trail(settings: Settings, action: str, subject: str, detail: Mapping[str, object]) -> None:
-    """The audit trail's entry cannot commit with a change to this store. It comes first, so that none is missing."""
+    """Call it before the change. The two are in different stores, and this order leaves no change unrecorded."""
     if settings.control:
         async with control_database(settings) as control, control.transaction() as connection:
             await audit_trail.record(None, connection, action, subject, {**detail, "by": "the collections key"})

@@ -1,4 +1,4 @@
-"""One feed of two kinds of change: allocations, and attempts' knowledge states.
+"""The feed of `GET /v1/changes`, which merges two kinds of change: allocations, and attempts' knowledge states.
 
 Each kind is numbered in commit order, so a cursor that holds the last number of each can never skip one.
 """
@@ -16,7 +16,7 @@ from gateway.collections.instants import format_instant
 from gateway.core.params import invalid
 from gateway.storage.database import Database
 
-SCAN_DECISIONS = 50_000  # looked through for one query, since a sweep may write a million that move nobody
+SCAN_DECISIONS = 50_000  # scanned by one query, since a sweep may write a million that move no account
 
 _ENDS = """
 SELECT (SELECT coalesce(max(position), 0) FROM decisions), (SELECT coalesce(max(position), 0) FROM knowledge_changes)
@@ -47,7 +47,7 @@ class FeedCursor(Struct, frozen=True):
 
 class ChangePage(Struct, frozen=True, rename="camel"):
     data: list[dict[str, Any]]
-    next: str  # where to go on from, now or later
+    next: str  # the cursor to continue from, now or later
     has_more: bool
 
 
@@ -76,7 +76,7 @@ async def read_changes(database: Database, after: FeedCursor, limit: int) -> Cha
         reached[change["type"]] = position
         data.append(change | {"cursor": str(FeedCursor(**reached))})
     if not allocations or reached["allocation"] == allocations[-1][1]:
-        reached["allocation"] = last_decision  # the rest moved nobody, and need not be looked through again
+        reached["allocation"] = last_decision  # the rest moved no account, and need not be scanned again
     return ChangePage(data, str(FeedCursor(**reached)), len(allocations) + len(knowledge) > limit)
 
 

@@ -1,4 +1,4 @@
-"""Instants as RFC 3339 text. They are kept to the microsecond, so that no two turns share one."""
+"""Formats and parses instants as RFC 3339. They have microseconds, so that no two write batches share one."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from gateway.core.params import invalid
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-# `fromisoformat` alone would read a slip such as 09:14:240 as some time. In a URL, a + can arrive as a space.
+# `fromisoformat` alone would read a typo such as 09:14:240 as some time. In a URL, a + can arrive as a space.
 _INSTANT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[-+ ]\d\d(?::?[0-5]\d)?)", re.ASCII)
 
 

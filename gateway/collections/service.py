@@ -1,4 +1,4 @@
-"""The collections role."""
+"""The collections role: serves resegmentation and convergence behind one HTTP listener."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -19,7 +19,7 @@ from gateway.storage.stores import collections_database, control_database
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         clock = Clock()
-        if settings.mode == "sandbox":  # live, it does not need the control store
+        if settings.mode == "sandbox":  # only the sandbox's clock needs the control store
             control = await stack.enter_async_context(control_database(settings))
             await control.verify()
             clock = await stack.enter_async_context(business_clock(settings, role, control))

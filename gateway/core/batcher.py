@@ -1,8 +1,9 @@
-"""The one batcher. It takes whatever queued while the last batch was in flight, so an idle system adds no wait.
+"""Gathers small operations into batches, so that many share one round trip or one commit.
 
-A batch costs about as much as ten of its items. So once items come quickly, batches are spaced out, or else a
-moderate load would spend the whole machine on small ones. Under a heavy load a small batch waits longer still, but only
-while it grows: a few callers who each wait for their answer would gain nothing by it.
+Each batch takes whatever queued while the last was in flight, so an idle system adds no wait. But a batch costs about
+as much as ten of its items, and a moderate load would spend the whole machine on small ones. So once items come
+quickly, batches are spaced out. Under a heavy load a small batch waits longer still, though only while it grows: a few
+callers who each wait for their answer would gain nothing by it.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ MAX_WAITING_ITEMS = 20_000  # five seconds at peak; admission control refuses wo
 
 BUSY_ITEMS_PER_S = 200  # below this, a batch for each item is cheap enough
 SPACING_S = 0.004  # between a busy batcher's batches. An attempt passes through five
-RATE_MEMORY_S = 0.25
+RATE_MEMORY_S = 0.25  # the time constant of the moving average of the rate
 
 HEAVY_ITEMS_PER_S = 600  # from about here on, small batches would take the CPU that the log's consumers need
 HEAVY_SPACING_S = 0.020  # an attempt waits for four batches in turn, so at most 80 ms in all
@@ -77,6 +78,7 @@ class Batcher(Generic[Item, Answer]):
                 self._worker = self._loop.create_task(self._work())
 
     async def drain(self) -> None:
+        """Waits until every submitted item has been run."""
         if self._worker is not None:
             await asyncio.shield(self._worker)
 

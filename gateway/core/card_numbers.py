@@ -1,7 +1,8 @@
-"""Tells a card number from a reference. One random 16-digit id in 25 has a card's prefix and check digit.
+"""Decides whether digits are a card number or a merchant's reference.
 
-So an unbroken run of digits in a reference counts as a card only on further evidence. Anywhere else, and in groups
-anywhere, whatever reads as a card is one.
+One random 16-digit id in 25 has a card's prefix and check digit. So in a field that holds references, an unbroken run
+of digits counts as a card only on further evidence. In any other field, and anywhere if it is written in groups,
+whatever reads as a card number is treated as one.
 """
 
 import re
@@ -51,29 +52,29 @@ class SuspectNumber(Struct, frozen=True, gc=False):
         return "<Suspect>"
 
     def matches(self, first_six: str, last_four: str) -> bool:
-        """That is all that the gateway knows of a card. An id has both by chance once in ten billion times."""
+        """The gateway knows only these digits of a card. An id has both by chance once in ten billion times."""
         return self.digits.startswith(first_six) and self.digits.endswith(last_four)
 
 
 def find_suspect_numbers(
-    name: str, value: object, references: Collection[str] = REFERENCE_FIELDS, within: bool = False, depth: int = 0
+    name: str, value: object, references: Collection[str] = REFERENCE_FIELDS, in_reference: bool = False, depth: int = 0
 ) -> Iterator[SuspectNumber]:
-    """In a field's name and value. It is slow, so ask `holds_card_number` first."""
-    within = within or name in references
+    """Searches a field's name and value. It is slow, so ask `holds_card_number` first."""
+    in_reference = in_reference or name in references
     for start, end in find_card_numbers(name):
         yield SuspectNumber(name[start:end], is_card=True)
     if depth > MAX_DEPTH:
         yield SuspectNumber("", is_card=True)  # what cannot be searched must not pass as clean
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from find_suspect_numbers(str(key), item, references, within, depth + 1)
+            yield from find_suspect_numbers(str(key), item, references, in_reference, depth + 1)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from find_suspect_numbers(name[:NEARBY_CHARS], item, references, within, depth + 1)
+            yield from find_suspect_numbers(name[:NEARBY_CHARS], item, references, in_reference, depth + 1)
     elif isinstance(value, str) or (isinstance(value, int) and value.bit_length() <= 64):
         text = str(value)
         for start, end in find_card_numbers(text):
-            yield SuspectNumber(text[start:end], not within or _has_evidence(name, text, start, end))
+            yield SuspectNumber(text[start:end], not in_reference or _has_evidence(name, text, start, end))
 
 
 def holds_card(name: str, value: object, references: Collection[str] = REFERENCE_FIELDS) -> bool:

@@ -20,6 +20,8 @@ def real_ms() -> int:
 
 
 class Clock:
+    """Business time."""
+
     def __init__(self, offset_ms: int = 0) -> None:
         self.offset_ms = offset_ms
 

@@ -1,9 +1,10 @@
 """Measures the foreground load: how much of the machine goes to work that has not lowered its priority.
 
-The machine is the cores that this process may run on, or its container's CPU quota if that is the fuller. Linux counts
-the time of processes with a lowered priority apart, so consumers can leave each other out without knowing each other.
-What the kernel and PostgreSQL do for them stays in. That is wanted: payments that are short of CPU use less of it, in
-larger and slower batches, so their own share understates what they need.
+"The machine" is the cores that this process may run on, or its container's CPU quota if that is the more used. Linux
+counts low-priority time separately, so the log's consumers leave each other out without having to know each other.
+
+What the kernel and PostgreSQL do for consumers still counts as foreground. That is deliberate: payments that are short
+of CPU use less of it, in larger and slower batches, so their own share understates what they need.
 """
 
 import math

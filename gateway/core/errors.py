@@ -1,4 +1,8 @@
-"""Refusals, which are the caller's to mend, and faults, which are ours. Anything else is a bug."""
+"""The kinds of error. Any other exception is a bug.
+
+A `Refusal` is the caller's to fix. `Unavailable` means that a store or a peer failed before the work was done, and
+`Uncertain` that it failed when the work may have been done.
+"""
 
 from typing import Any
 
@@ -10,7 +14,7 @@ MAX_MESSAGE_CHARS = 500  # a message may quote the caller's text, which can be a
 
 
 class Refusal(Exception):
-    """A request that was not carried out, in the terms of Stripe's error envelope."""
+    """A request that was not executed, with the fields of Stripe's error envelope."""
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Refusal(Exception):
 
 
 class UsageError(Refusal):
-    """What an operator typed cannot be read. To a command, it is bad usage."""
+    """What an operator typed cannot be parsed. A command then exits with status 2."""
 
     def __init__(self, message: str) -> None:
         super().__init__(None, message)

@@ -11,9 +11,9 @@ from typing import NoReturn
 from gateway.core.clock import Clock
 from hotpath import pack_id, unpack_id
 
-_DRAWN_BYTES = 4_096  # at a time, since a system call for each id would cost more than the rest of making it
-_drawn: list[int] = []
-os.register_at_fork(after_in_child=_drawn.clear)
+_RANDOM_POOL_BYTES = 4_096  # read at once, since a system call for each id would cost more than the rest of it
+_random_pool: list[int] = []
+os.register_at_fork(after_in_child=_random_pool.clear)
 
 
 def new_id(prefix: str, clock: Clock, shard: int = 0) -> str:
@@ -23,9 +23,9 @@ def new_id(prefix: str, clock: Clock, shard: int = 0) -> str:
 def id_at(prefix: str, at_us: int, shard: int) -> str:
     while True:
         try:
-            return pack_id(prefix, at_us, shard, _drawn.pop())
+            return pack_id(prefix, at_us, shard, _random_pool.pop())
         except IndexError:
-            _drawn.extend(array("Q", os.urandom(_DRAWN_BYTES)))
+            _random_pool.extend(array("Q", os.urandom(_RANDOM_POOL_BYTES)))
 
 
 def child_id(prefix: str, parent_id: str, at_us: int) -> str:

@@ -1,4 +1,7 @@
-"""The gateway's end of the multiplexed link to the CDE. It never sends a question twice."""
+"""The client end of the link: one multiplexed connection to each CDE, which carries all of a worker's calls.
+
+A call sends a *question* and awaits its *answer*. No question is ever sent twice, since it may move money.
+"""
 
 import asyncio
 import contextlib
@@ -32,7 +35,8 @@ Answer = TypeVar("Answer")
 
 RECONNECT_PAUSE_S = 0.1
 DISCOVER_EVERY_S = 2.0
-# Silence is counted in sweeps. The loop reads its sockets between any two, so our own stall cannot look like one.
+# A sweep is the timer tick that expires calls and sends heartbeats. A CDE's silence is counted in sweeps, not seconds:
+# the loop reads its sockets between any two, so a stall of this process cannot look like silence.
 SWEEP_S = 0.05
 HEARTBEAT_SWEEPS = 5
 STALLED_SWEEPS = 15  # three heartbeats
@@ -58,7 +62,7 @@ class _ClientConnection(LinkPeer):
         self._secret = secret
         self._challenges = b""
         self._last_id = 0
-        self._earliest_deadline = math.inf  # no call's is earlier, so until then the sweep need look at none
+        self._earliest_deadline = math.inf  # of any call. Until then, a sweep need not look at the calls
         self._silent_sweeps = 0
 
     def usable(self) -> bool:
@@ -134,7 +138,7 @@ class _ClientConnection(LinkPeer):
 
 
 class LinkClient(Generic[Answer]):
-    """Spreads questions over the CDEs in `link.cde`. It works while `run` does."""
+    """Sends each question to the least busy CDE in `link.cde`. `run` must be running to keep the connections up."""
 
     def __init__(self, link: Link, answer_type: Any) -> None:
         if not link.cde:
@@ -191,7 +195,7 @@ class LinkClient(Generic[Answer]):
             _IN_FLIGHT.set(sum(len(each.calls) for each in self._connections))
 
     async def _discover(self, name: str, port: int) -> None:
-        """A connection outlives its address's place in the DNS, so the calls on it are answered."""
+        """Connects to each address that the name has. A connection outlives its DNS entry, so its calls finish."""
         connectors: dict[str, asyncio.Task[None]] = {}
         listed: set[str] = set()
         reported = False
@@ -199,7 +203,7 @@ class LinkClient(Generic[Answer]):
             while True:
                 try:
                     found = await addresses_of(name, port)
-                except OSError as error:  # those that were last known stay
+                except OSError as error:  # keep the addresses that were last known
                     if not reported:
                         log.warning("cannot look up the CDEs", name=name, cause=str(error))
                     reported = True

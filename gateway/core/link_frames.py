@@ -1,8 +1,8 @@
-"""The wire of the link between the gateway and the CDE: frames, batches and the opening handshake.
+"""The wire format of the link between the gateway and the CDE: frames, batches and the opening handshake.
 
 A frame is a four-byte length, a kind and a payload. The server opens with a challenge. The client answers with
 its own challenge and a proof that it knows the secret, and the server with its proof. Nothing else is read
-before that. Then each side sends msgpack batches of (id, message), one for each turn of its loop.
+before that. Then each side sends msgpack batches of (id, message), one for each iteration of its event loop.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""The CDE's end of the multiplexed link."""
+"""The server end of the link, in the CDE: authenticates clients, hands each question to a handler, and drains."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ class _Server:
         self.question_type = question_type
         self.handler = handler
         self.connections: set[_ServerConnection] = set()
-        self.in_flight = 0  # with the calls of clients that have gone, which still run to their end
+        self.in_flight = 0  # including the calls of clients that have gone, which still run to their end
         self.draining = False
 
 
@@ -93,7 +93,7 @@ class _ServerConnection(LinkPeer):
         self.write(FrameKind.DRAINING)
 
     def close_if_finished(self) -> None:
-        # Until the client has acknowledged, a question of its may still be on the way.
+        # Until the client has acknowledged, one of its questions may still be on the way.
         if self._drain_acknowledged and not self._in_flight and not self.transport.is_closing():
             self.flush()
             self.transport.close()

@@ -1,4 +1,4 @@
-"""Binds a listening socket, or finds out beforehand that it cannot be bound."""
+"""Opens listening sockets, and checks beforehand that an address is free."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ async def open_listener(address: str, protocol: Callable[[], asyncio.Protocol], 
 
 
 def require_free(address: str, advice: str) -> None:
-    """Workers share their ports, so without this they would quietly share a stranger's too."""
+    """Workers bind with SO_REUSEPORT, so without this check they would silently share another program's port."""
     host, port = host_and_port(address)
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()

@@ -1,4 +1,4 @@
-"""The one loop for work that goes on for as long as a role does, through any outage."""
+"""The one loop for periodic jobs. It keeps going through an outage, and logs it once."""
 
 import asyncio
 import contextlib
@@ -18,9 +18,10 @@ async def repeat(
     outage_pause_s: float = 0,
     until: asyncio.Event | None = None,
 ) -> None:
-    """Calls `step` again and again, at once if it returns something true, until the event is set or it is cancelled.
+    """Calls `step` every `pause_s`, until `until` is set or the task is cancelled.
 
-    Of a run of calls that end in one of `outages`, the first is logged. Any other exception ends the loop.
+    A step that returns something true has more to do, and is called again at once. Of consecutive calls that raise one
+    of `outages`, only the first is logged. Any other exception ends the loop.
     """
     until, healthy = until or asyncio.Event(), True
     while not until.is_set():

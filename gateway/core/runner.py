@@ -1,4 +1,4 @@
-"""The role runner: logs, liveness, readiness, metrics, background tasks and a draining shutdown."""
+"""Runs one process of a role, with its logs, liveness, readiness, metrics, background tasks and graceful shutdown."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ HealthCheck = Callable[[], Awaitable[object]]
 
 
 class Role:
-    """What a running service is given: a place for its health checks and its background tasks."""
+    """A running role's handle, with which its service registers health checks and starts background tasks."""
 
     def __init__(self, name: str, shares_ports: bool = False) -> None:
         self.name = name
@@ -47,7 +47,11 @@ class Role:
         self._checks: dict[str, tuple[HealthCheck, str | None]] = {}
 
     def add_health_check(self, name: str, check: HealthCheck, *, need: str | None = None) -> None:
-        """`check` raises Unavailable when unwell. Of the checks that share a `need`, one must pass to be ready."""
+        """`check` fails by raising Unavailable.
+
+        The role is ready only if, for each `need`, one of the checks with that need passes. A check with no `need` is
+        only reported.
+        """
         self._checks[name] = check, need
 
     @contextlib.asynccontextmanager
@@ -62,7 +66,7 @@ class Role:
 
     @contextlib.asynccontextmanager
     async def repeating(self, step: JobStep, pause_s: float) -> AsyncIterator[None]:
-        """Repeats `step` until the block ends, and lets the last call finish. `background` would cut it short."""
+        """Repeats `step` until the block ends, and lets the last call finish. `background` would cancel it."""
         ended = asyncio.Event()
         task = asyncio.create_task(self._stop_on_crash(repeat(step, pause_s, until=ended)))
         try:
@@ -120,8 +124,8 @@ def run_role(
 ) -> int:
     """Runs one worker of a role until SIGTERM or SIGINT, and returns its exit status.
 
-    A `batched` role finishes its turn of the loop before it gives up a core. Sharing one in the usual slices of a
-    millisecond, payments' processes spend much of each slice refilling the processor's caches.
+    A `batched` role asks Linux for long time slices, so that it finishes an iteration of its event loop before it gives
+    up a core. With the usual slices of a millisecond, much of each goes on refilling the processor's caches.
     """
     start_logging(name)
     if batched:

@@ -1,4 +1,4 @@
-"""What the settings hold. A role needs only its own sections, so no host has to hold another's secrets."""
+"""The schema of the settings file. A role needs only its own sections, so no host has to hold another's secrets."""
 
 from datetime import date
 from typing import Annotated, Literal, TypeVar
@@ -10,7 +10,7 @@ from gateway.core.money import EXPONENTS
 
 Mode = Literal["sandbox", "live"]
 Nice = Annotated[int, Meta(ge=0, le=19)]  # how far a role's CPU priority is lowered
-CONSUMERS = ("dispatcher", "poster", "scheduler")  # of the log, on one machine
+CONSUMERS = ("dispatcher", "poster", "scheduler")  # the log's consumers that run on every installation
 CONSUMERS_NICE = 15  # with 5 or 10, a consumer still takes enough of a full machine to slow payments
 Address = Annotated[str, Meta(pattern=r"^[^\s/]+:\d{1,5}$")]
 HttpUrl = Annotated[str, Meta(pattern=r"^https?://\S+[^/\s]$")]
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 class SettingsError(Exception):
-    """The settings cannot be used. The message names the place and never quotes a secret."""
+    """The settings cannot be used. The message names the setting and never quotes a secret."""
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -95,9 +95,9 @@ FileLocation = Folder | Sftp  # where files are exchanged with a provider or a b
 class SettlementSource(Section, frozen=True):
     """How a provider's settlement files arrive by themselves."""
 
-    place: FileLocation | None = None  # watched
+    place: FileLocation | None = None  # polled for new files
     pattern: str = "*"  # of the names to take from it, in any letter case
-    quiet_s: Annotated[float, Meta(ge=0)] = 60  # between looks, and for which a file must not have changed
+    quiet_s: Annotated[float, Meta(ge=0)] = 60  # between polls, and for which a file must not have changed
     fetch_since: date | None = None  # the first day whose report is fetched from the provider's API
     overdue_days: Count = 5  # from money moving until the next file: two working days, with a long weekend
 
@@ -110,7 +110,7 @@ class Provider(Section, frozen=True):
     currencies: tuple[str, ...] | None = None  # those that it settles unconverted; None is all it knows
     inquiry: bool = True  # False where the account is not allowed the adapter's status inquiry
     finality_s: Count | None = None  # overrides the adapter's finality window
-    settles_within_days: Count = 7  # a payment that no file has mentioned by then raises an alarm
+    settles_within_days: Count = 7  # a payment that no file has mentioned by then raises an alert
     options: dict[str, str] = {}  # the adapter's own, none of them secret
     settlement: SettlementSource = SettlementSource()
 
@@ -122,7 +122,7 @@ class Bank(Section, frozen=True):
     client_accounts: dict[str, AccountNumber]  # by currency. Merchants' money, and nothing else
     outbox: FileLocation  # where instructions go
     staging: str = ""  # a folder that the bank never reads, where files wait. Otherwise one is made beside the outbox
-    inbox: FileLocation | None = None  # watched for statements and status reports
+    inbox: FileLocation | None = None  # polled for statements and status reports
     operating_account: AccountNumber | None = None  # where fees and tax are swept to
     bic: Annotated[str, Meta(pattern=r"^[A-Z]{6}[A-Z2-9][A-NP-Z0-9]([A-Z0-9]{3})?$")] | None = None
     tolerance: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by currency, in minor units. Otherwise 0
@@ -234,10 +234,10 @@ class Collections(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8730"
     host_url: HttpUrl | None = None  # the lender's host system, for reconciliation pulls
     host_key: str | None = None  # sent to it as a bearer token
-    pull_interval_s: Seconds = 60  # I
-    pull_attempts: Count = 5  # K
-    convergence_deadline_s: Seconds = 24 * 3_600  # D
-    reconciliation_window_s: Seconds = 72 * 3_600  # W
+    pull_interval_s: Seconds = 60  # I: between reconciliation pulls for one account
+    pull_attempts: Count = 5  # K: failed pulls before the host is in breach
+    convergence_deadline_s: Seconds = 24 * 3_600  # D: an attempt unconverged by then is Indeterminate
+    reconciliation_window_s: Seconds = 72 * 3_600  # W: for which a late signal can still correct it
     minimum_grace_s: Seconds = 48 * 3_600
     notification_interval_s: Seconds = 24 * 3_600
     opensearch: OpenSearch | None = None
@@ -295,7 +295,7 @@ class Dev(Section, frozen=True):
 class Settings(Section, frozen=True):
     mode: Mode
     control: Store | None = None
-    shards: tuple[Store, ...] = ()  # a shard's number is its place here, so only ever append
+    shards: tuple[Store, ...] = ()  # a shard's number is its index here, so only ever append
     vault: Store | None = None
     books: Store | None = None
     link: Link | None = None
@@ -316,7 +316,7 @@ class Settings(Section, frozen=True):
     console: Console | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
-    watermarks_file: str | None = None  # a witness of the stores. Beside the settings, unless given. "" for none
+    watermarks_file: str | None = None  # for detecting restores. By default, beside the settings. "" for none
 
 
 def required(section: T | None, name: str) -> T:

@@ -1,4 +1,4 @@
-"""On a full machine payments come first, and the log's consumers catch up afterwards.
+"""Throttles the log's consumers on a busy machine, so that payments come first and consumers catch up afterwards.
 
 A low priority is not enough for that. A consumer still gets the gaps between payments' batches, and what it asks of
 PostgreSQL then runs at full priority. So a throttle also shortens its pages and pauses between them, according to
@@ -21,17 +21,17 @@ MIN_PAGE_RECORDS = 200  # some 10 ms of PostgreSQL's time. A reader that finds f
 MAX_PAUSE_S = 5  # so that a consumer is never stopped
 RECHECK_S = 0.25  # in a pause, so that it ends soon after the peak does
 
-_meter: LoadMeter | None = None  # if this process gives way
+_meter: LoadMeter | None = None  # None unless this process is throttled
 _pausing: set["Throttle"] = set()  # they divide the process's share
 
 
 def lower_priority(nice: int) -> None:
-    """With 0, the process neither lowers its priority nor is throttled."""
+    """Lowers this process's CPU priority, and turns its throttles on. With 0 it does neither."""
     global _meter
     _meter = LoadMeter.if_supported() if nice else None
     os.nice(nice)
     if os.getsid(0) == os.getpid():
-        # Linux may share the CPU between sessions before it looks at a process, and this session is ours alone.
+        # With autogroups, Linux divides the CPU between sessions first. This session is ours alone, so lower it too.
         with contextlib.suppress(OSError):
             Path("/proc/self/autogroup").write_text(str(nice))
 
@@ -52,10 +52,10 @@ class Throttle:
         self._started_s = 0.0
         self._charged_s = 0.0
 
-    def start_page(self, most_records: int) -> int:
+    def start_page(self, max_records: int) -> int:
         """How many records to read."""
         self._started_s = _working_clock_s()
-        return max(round(most_records * _duty_cycle()), min(most_records, MIN_PAGE_RECORDS))
+        return max(round(max_records * _duty_cycle()), min(max_records, MIN_PAGE_RECORDS))
 
     def charge(self, seconds: float) -> None:
         """For work on a page that went on after `after_page`. The next pause pays for it."""

@@ -1,4 +1,4 @@
-"""The stores that the settings name. Each connects on first use, so one that is down stops only what needs it."""
+"""Opens every configured store. Each connects on first use, so one that is down stops only what needs it."""
 
 import contextlib
 from collections.abc import AsyncIterator

@@ -19,18 +19,18 @@ from gateway.events.records import PaymentRecord, Signal, Source
 from gateway.storage.database import Database
 
 BUDGET_RECORDS = 12_000  # over all shards: about 4,000 attempts, which puts a rate within a point or two
-CHUNK_RECORDS = 1_000  # between which other pages get a turn
+CHUNK_RECORDS = 1_000  # read at once, so that other requests can run in between
 
-_FROM = "SELECT position, record, object_id FROM records WHERE position >= $1 ORDER BY position LIMIT 1"
-_AT = "SELECT position, record, object_id FROM records WHERE position = ANY($1::bigint[])"
-_BEGUN = frozenset({Signal.CONFIRMED, Signal.FAILED_OVER})
+_FIRST_RECORD_FROM = "SELECT position, record, object_id FROM records WHERE position >= $1 ORDER BY position LIMIT 1"
+_RECORDS_AT = "SELECT position, record, object_id FROM records WHERE position = ANY($1::bigint[])"
+_STARTED = frozenset({Signal.CONFIRMED, Signal.FAILED_OVER})
 _APPROVED = frozenset({Signal.PAID, Signal.AUTHORIZED, Signal.AUTHORIZED_DURING_VOID})
 _DECLINED = frozenset({Signal.DECLINED, Signal.FAILED_OVER, Signal.UNPAID})
 _ANSWERED = _APPROVED | _DECLINED | {Signal.ACCEPTED, Signal.ACTION_REQUIRED, Signal.UNKNOWN}
 
 
 class TimeBuckets(Struct, frozen=True):
-    """Equal steps of time."""
+    """Consecutive intervals of equal length, called steps."""
 
     start_ms: int
     step_ms: int
@@ -73,7 +73,7 @@ def percentile(values: Sequence[int], percent: int) -> int | None:
 
 
 async def first_since(since_ms: int, last: int, time_at: Callable[[int], Awaitable[int]]) -> int:
-    """Of the numbers from 1 to `last`, whose times rise with them, the first that is no earlier than `since_ms`."""
+    """Binary search for the first number from 1 to `last` whose time is at or after `since_ms`."""
     low, high = 1, last + 1
     while low < high:
         middle = (low + high) // 2
@@ -82,14 +82,14 @@ async def first_since(since_ms: int, last: int, time_at: Callable[[int], Awaitab
 
 
 def sample(numbers: range, one_in: int) -> list[int]:
-    """One by chance from each run of `one_in`, since a fixed stride could fall in step with the batches."""
+    """One at random from each run of `one_in`, since a fixed stride could fall in step with the batches."""
     generator = random.Random(numbers.start)
     return [start + generator.randrange(one_in) for start in numbers[::one_in]]
 
 
 async def record_time(log: Database, position: int) -> int:
-    """Of the first record at or after a position. 0 if there is none, or it cannot be read."""
-    entries = [decode_entry(*row) for row in await log.fetch(_FROM, position)]
+    """The time of the first record at or after a position. 0 if there is none, or it cannot be read."""
+    entries = [decode_entry(*row) for row in await log.fetch(_FIRST_RECORD_FROM, position)]
     return entries[0].record.at_ms if entries and isinstance(entries[0], LogEntry) else 0
 
 
@@ -105,7 +105,9 @@ async def read_traffic(shards: Sequence[Database], span: TimeBuckets, budget: in
     for shard, shard_positions in zip(shards, positions, strict=True):
         chosen = sample(shard_positions, one_in)
         for start in range(0, len(chosen), CHUNK_RECORDS):
-            entries = (decode_entry(*row) for row in await shard.fetch(_AT, chosen[start : start + CHUNK_RECORDS]))
+            entries = (
+                decode_entry(*row) for row in await shard.fetch(_RECORDS_AT, chosen[start : start + CHUNK_RECORDS])
+            )
             _count(
                 found, (e.record for e in entries if isinstance(e, LogEntry) and isinstance(e.record, PaymentRecord))
             )
@@ -122,7 +124,7 @@ def _count(found: Traffic, records: Iterable[PaymentRecord]) -> None:
                 continue
             state, is_reply = attempt.state, record.source is Source.RESPONSE
             for counts in (found.steps[attempt.provider][step], found.totals[attempt.provider]):
-                counts.attempts += weight * bool(signals & _BEGUN and attempt.id == record.intent.attempt)
+                counts.attempts += weight * bool(signals & _STARTED and attempt.id == record.intent.attempt)
                 counts.approved += weight * bool(signals & _APPROVED and state is State.SUCCEEDED)
                 counts.declined += weight * bool(signals & _DECLINED and state is State.FAILED)
                 counts.unknown += weight * (Signal.UNKNOWN in signals and state is State.UNKNOWN)

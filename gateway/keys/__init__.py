@@ -1,4 +1,4 @@
-"""Keys that seal and sign, in an HSM through PKCS#11 or, in sandbox mode, in a file. Each role has its own."""
+"""Keys that seal (encrypt) and sign, held in an HSM or, in sandbox mode, in a file. Each role has its own."""
 
 from gateway.keys.backend import BrokenSeal, Purpose
 from gateway.keys.keyring import Keyring, create_keys, open_keyring

@@ -1,4 +1,4 @@
-"""What a place that holds keys must do. A key's name is its label and generation, as in `cards.1`."""
+"""The interface of a key backend: a file or an HSM. A key's name is its label and generation, as in `cards.1`."""
 
 from collections.abc import Mapping
 from typing import Literal, Protocol

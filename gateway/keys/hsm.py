@@ -36,14 +36,14 @@ _PIN_FAULTS = (pkcs11.PinIncorrect, pkcs11.PinInvalid, pkcs11.PinLenRange, pkcs1
 
 
 class _Pkcs11Library:
-    """A vendor's library. Its logins and handles belong to the whole process, so every holder shares them."""
+    """A vendor's library. Its logins and handles belong to the whole process, so every backend shares them."""
 
     def __init__(self, path: str) -> None:
         self._path = path
         self._sessions: dict[str, Any] = {}
         self._refused: set[Pkcs11] = set()
         self._stale = False
-        self.epoch = 0  # a handle from an earlier one may now stand for another key
+        self.epoch = 0  # rises with each reset, after which an old handle may stand for another key
 
     def session(self, settings: Pkcs11) -> Any:
         if settings in self._refused:  # each further try would bring the token nearer to locking itself
@@ -176,7 +176,10 @@ class HsmBackend:
     def _run_with_key(
         self, action: str, name: str, purpose: Purpose, data: bytes, mechanism: Mechanism, parameter: object = None
     ) -> bytes:
-        """Uses the stored key, and then for a while its copy, which a token need not fetch from storage each time."""
+        """Uses the stored key once every RECHECK_KEY_S, and otherwise its session copy.
+
+        The copy is faster, since the token need not fetch it from storage each time.
+        """
         use, now = (action, name, purpose), time.monotonic()
         is_verified = now < self._verified_until.get(use, 0) and self._epoch == self._library.epoch
         run = (
@@ -190,7 +193,7 @@ class HsmBackend:
         return result
 
     def _session_copy(self, name: str, purpose: Purpose) -> Any:
-        """It is made inside the HSM, can no more be extracted than the key, and ends with the session."""
+        """The copy is made inside the HSM, is no more extractable than the key, and ends with the session."""
         if (copy := self._copies.get((name, purpose))) is None:
             copy = key = self._key(name, purpose)
             with contextlib.suppress(PKCS11Error):  # a token may forbid copies

@@ -27,7 +27,7 @@ class Keyring:
         self.sealing_generation = GENERATION
 
     def prefix(self, label: str) -> bytes:
-        """How a value that is sealed now begins."""
+        """The prefix of values that are sealed under the current generation."""
         return f"{label}.{self.sealing_generation}:".encode()
 
     def seal(self, label: str, plaintext: bytes, context: bytes) -> bytes:

@@ -3,8 +3,8 @@
 Each process holds a shared advisory lock named after the clock's generation that it has. Whoever advances the
 clock waits until no lock on an older generation is left. A process that dies drops its lock by itself.
 
-The simulators lead, and the others wait for them. Otherwise the gateway could ask, long after a payment's expiry,
-a provider for which no time had passed, and would take "still unpaid" for a buyer who had left.
+The simulators lead: the other processes wait until those have the new time. Otherwise the gateway could ask a
+provider for which no time had passed about a payment that expired long ago, and take "still unpaid" as final.
 """
 
 import asyncio
@@ -42,6 +42,7 @@ async def read_clock(control: Database) -> Clock:
 async def business_clock(
     settings: Settings, role: Role, control: Database, *, leading: bool = False
 ) -> AsyncIterator[Clock]:
+    """A clock that follows the sandbox's business time while the block runs. In live mode it is real time."""
     clock = Clock()
     if settings.mode == "live":
         yield clock
@@ -61,24 +62,24 @@ async def business_clock(
         yield clock
 
 
-async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event, lock_class: int) -> None:
-    held = 0  # locked before the first read, so that an advance in between still waits for us
-    await connection.execute("SELECT pg_advisory_lock_shared($1, 0)", lock_class)
+async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event, lock_number: int) -> None:
+    held_generation = 0  # locked before the first read, so that an advance in between waits for us
+    await connection.execute("SELECT pg_advisory_lock_shared($1, 0)", lock_number)
     while True:
         async with asyncio.timeout(STATEMENT_TIMEOUT_S):
             [(generation, offset_ms)] = await connection.fetch("SELECT generation, offset_ms FROM business_clock")
             if offset_ms < clock.offset_ms:  # the store was restored, and time must not go back with it
                 await connection.execute(_CATCH_UP, clock.offset_ms)
                 continue
-            may_wait = lock_class == _FOLLOWERS and has_time.is_set() and generation != held
+            may_wait = lock_number == _FOLLOWERS and has_time.is_set() and generation != held_generation
             waits = may_wait and await connection.fetchval(_COUNT_BEHIND, generation, [_LEADERS])
             if not waits:
                 clock.offset_ms = offset_ms
                 has_time.set()
-                if generation != held:
-                    await connection.execute("SELECT pg_advisory_lock_shared($1, $2)", lock_class, generation)
-                    await connection.execute("SELECT pg_advisory_unlock_shared($1, $2)", lock_class, held)
-                    held = generation
+                if generation != held_generation:
+                    await connection.execute("SELECT pg_advisory_lock_shared($1, $2)", lock_number, generation)
+                    await connection.execute("SELECT pg_advisory_unlock_shared($1, $2)", lock_number, held_generation)
+                    held_generation = generation
         await asyncio.sleep(RECHECK_S if waits else POLL_S)
 
 

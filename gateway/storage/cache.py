@@ -74,7 +74,7 @@ async def _exchange(connection: AbstractConnection, commands: Sequence[bytes]) -
         replies: list[Any] = []
         while len(replies) < len(commands):
             replies.append(await connection.read_response())
-            # Those that came with it are taken from the parser, since `read_response` costs more than a command.
+            # Buffered replies come straight from the parser, since `read_response` costs more than a command.
             for reply in iter(connection._parser._reader.gets, NOT_ENOUGH_DATA):  # type: ignore[attr-defined]
                 if isinstance(reply, RedisError):
                     raise reply

@@ -1,4 +1,4 @@
-"""Connects to an address that may name several servers, of which one is the primary at any time."""
+"""Opens a PostgreSQL connection. An address may name several servers, of which the current primary is used."""
 
 import asyncio
 import socket
@@ -15,8 +15,8 @@ else:
 # Each end takes the other for gone after a minute of silence, and not the system's two hours. So a lost site's sessions
 # give up their locks, and a command that waits with no time limit fails.
 KEEPALIVE = {"idle": 30, "interval": 10, "count": 3}  # seconds, seconds and probes
-# Dropping an asyncpg connection also drops its request to cancel. Unless the server looks, the statement goes on, and
-# those that time out behind one lock would use up its connections.
+# Dropping an asyncpg connection also drops its request to cancel. Unless the server checks for its client, the
+# statement goes on, and statements that time out behind one lock would use up the server's connections.
 CHECK_FOR_CLIENT_MS = 2_000
 
 _SERVER_SETTINGS = {
@@ -35,7 +35,7 @@ def split_by_server(url: str) -> list[str]:
 
 
 async def connect(url: str, **options: Any) -> Connection:
-    """All are tried at once. Tried in turn, a site that has gone silent would use up the caller's whole deadline."""
+    """Tries all the servers at once. Tried in order, a silent one would use up the caller's whole deadline."""
     if len(urls := split_by_server(url)) == 1:
         return await _connect_to_one(url, options)
     attempts = [asyncio.create_task(_connect_if_primary(each, options)) for each in urls]
@@ -66,7 +66,7 @@ async def _connect_to_one(url: str, options: dict[str, Any]) -> Connection:
 
 
 def _keep_alive(connection: Connection) -> None:
-    """asyncpg, unlike libpq, neither does this nor has an option for it."""
+    """Turns TCP keepalive on. asyncpg, unlike libpq, has no option for it."""
     sock = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
     if sock is None or sock.family == socket.AF_UNIX:
         return

@@ -1,4 +1,7 @@
-"""A pool of connections to one store, which fails quickly and says whether the work may have been done."""
+"""A pool of connections to one PostgreSQL store, which fails fast.
+
+An outage raises `Unavailable` if the work was certainly not done, and `Uncertain` if it may have been.
+"""
 
 import asyncio
 import contextlib
@@ -42,7 +45,7 @@ _INDEXED_PLANS = {"enable_seqscan": "off", "jit": "off", "plan_cache_mode": "for
 
 
 class ConnectionGuard(Protocol):
-    """Stands between a role and a store that has gone back."""
+    """Keeps a role from using a store that was restored, until operators reopen it."""
 
     async def admit(self, store: str, connection: Connection) -> None:
         """Raises Unavailable if this new connection must not be used."""
@@ -56,7 +59,7 @@ _guard: ConnectionGuard | None = None
 
 
 def guard_connections(guard: ConnectionGuard) -> None:
-    """For the rest of this process. A command has no guard, so it can read and mend a closed store."""
+    """For the rest of this process. A command has no guard, so it can read and repair a closed store."""
     global _guard
     _guard = guard
 
@@ -71,7 +74,7 @@ class Database:
     """Connects on first use, so a role starts even while one of its stores is down.
 
     A `json` parameter is any value that msgspec can encode, and a `json` column comes back as bytes.
-    `bulk` is for commands that read whole tables: it lifts the time limit and frees the planner.
+    `bulk` is for commands that read whole tables: it lifts the time limit and allows sequential scans.
     """
 
     def __init__(self, store: Store, schema: Schema, *, bulk: bool = False, guarded: bool = True) -> None:
@@ -81,13 +84,13 @@ class Database:
         self._schema = schema
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
         self._backoff_until = 0.0
-        self._failing = False  # since its last fault, no statement has ended well
+        self._failing = False  # no statement has succeeded since the last fault
         self._disk = DiskSpace()
         self._url = store.url
         self._server_settings = {"application_name": _application_name} | ({} if bulk else _INDEXED_PLANS)
         # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
-        self._idle: list[tuple[Connection, float]] = []  # with when each became so, oldest first
+        self._idle: list[tuple[Connection, float]] = []  # with when each became idle, oldest first
         self._in_use: set[Connection] = set()
 
     async def __aenter__(self) -> "Database":
@@ -147,7 +150,7 @@ class Database:
                 except Refusal:
                     await connection.execute("ROLLBACK")  # which saves making a new connection
                     raise
-                if await connection.execute("COMMIT") != "COMMIT":  # PostgreSQL says so only by this word
+                if await connection.execute("COMMIT") != "COMMIT":  # the tag is ROLLBACK after an error
                     raise RuntimeError(f"{self.name}: a transaction went on after an error, and was rolled back")
 
     @contextlib.asynccontextmanager

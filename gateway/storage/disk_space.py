@@ -12,7 +12,7 @@ from gateway.storage.connection import Connection
 
 PROBE_EVERY_S = 1.0  # at most, however often readiness is asked for
 PROBE_KB = 512  # the most by which PostgreSQL extends a table at once
-# A full disk must show far more room than that, for a while, or each crumb that is freed would bring the traffic back.
+# To count as recovered, a full disk must show far more space than that for a while, or readiness would flap.
 RECOVERY_PROBE_KB = 4_096
 RECOVERY_S = 3.0
 
@@ -27,7 +27,7 @@ _CANNOT_WRITE = (asyncpg.DiskFullError, asyncpg.InternalServerError, asyncpg.Ins
 
 class DiskSpace:
     def __init__(self) -> None:
-        self.fault: str | None = None  # PostgreSQL's words, while the disk counts as full
+        self.fault: str | None = None  # PostgreSQL's error, while the disk counts as full
         self._next_probe_at = 0.0
         self._free_since: float | None = None
 

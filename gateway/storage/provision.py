@@ -50,7 +50,7 @@ def read_login(url: str, setting: str) -> Login:
 
 
 def store_problems(stores: StoreSchemas) -> list[str]:
-    """What would stop the stores from being kept apart, found without connecting to any."""
+    """Bad addresses, and roles or databases that two stores share. It connects to nothing."""
     problems = []
     claimed: dict[tuple[str, str, str], str] = {}
     for store, schema in stores:

@@ -1,4 +1,4 @@
-"""Which packages' migrations make up each store."""
+"""The stores: which packages' migrations make up each one, and how to open it from the settings."""
 
 import re
 

@@ -72,7 +72,7 @@ def test_workers_that_cannot_use_the_settings_end_the_role(stack, tmp_path, port
     assert (done.returncode, "stamped as shard" in done.stderr) == (2, True)
 
 
-def test_workers_do_not_share_a_strangers_port(stack, tmp_path, port):
+def test_workers_do_not_share_another_programs_port(stack, tmp_path, port):
     with socket.create_server(("127.0.0.1", port), reuse_port=True):
         done = tillgate("serve", "api", "--config", second_api(stack, tmp_path, port), check=False)
     assert (done.returncode, f"Cannot listen on 127.0.0.1:{port}" in done.stderr) == (2, True)

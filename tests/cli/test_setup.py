@@ -34,7 +34,7 @@ def settings(postgres, redis_url, tmp_path):
     }
 
 
-def test_init_makes_a_sound_installation_and_can_be_repeated(settings, postgres, tmp_path):
+def test_init_makes_a_working_installation_and_can_be_repeated(settings, postgres, tmp_path):
     config = write(tmp_path / "t.toml", settings)
     before = tillgate("config", "check", "--json", "--config", config, check=False)
     assert (before.returncode, len(json.loads(before.stdout)["problems"])) == (1, 5)  # three stores, two sets of keys

@@ -10,7 +10,7 @@ def test_an_instant_is_read_however_its_zone_is_written():
     assert read == {"2026-03-03T09:14:00.000000Z"}
 
 
-def test_a_slip_is_refused_and_not_read_as_some_other_instant():
+def test_a_typo_is_refused_and_not_read_as_some_other_instant():
     times = ("T09:14:240Z", "T09240Z", "T09:14.5Z", "620Z", "-04:00Z", "T09:14+00:75", "T25:00Z", "T09:14", "")
     for each in times:
         with pytest.raises(Refusal, match="with its zone"):

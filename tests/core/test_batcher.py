@@ -113,7 +113,7 @@ async def test_under_a_heavy_load_a_small_batch_waits_longer_while_it_grows(monk
     assert (sum(time.pauses) * 1_000, len(batches[1])) == (pytest.approx(waited_ms), 1 + sum(arrivals))
 
 
-async def test_a_posted_item_is_run_with_the_others_and_its_failure_is_only_logged():
+async def test_an_unawaited_item_is_run_with_the_others_and_its_failure_is_only_logged():
     batches = []
     batcher = Batcher(doubling(batches), item_faults=(ValueError,), max_waiting=2)
     batcher.submit_unawaited(13)

@@ -46,27 +46,27 @@ async def test_answers_are_framed_on_a_connection_that_stays_open(client, target
 
 
 @pytest.mark.parametrize("sent", [b"GET / HTTP/1.0\r\n\r\n", get("/", "Connection: close")])
-async def test_a_connection_that_is_to_close_does(client, sent):
+async def test_a_connection_closes_when_either_side_asks_for_it(client, sent):
     assert (await client.ask(sent)).status == 201
     assert await client.is_closed()
 
 
-async def test_an_old_client_may_ask_to_keep_its_connection(client):
+async def test_an_http_1_0_client_may_ask_for_keep_alive(client):
     for _ in range(2):
         answer = await client.ask(get("/", "Connection: keep-alive", version="1.0"))
         assert (answer.status, answer.headers["connection"]) == (201, "keep-alive")
 
 
-async def test_a_client_that_waits_to_be_asked_for_its_body_is_asked(client):
+async def test_a_client_that_expects_100_continue_gets_it(client):
     asked = await client.ask(get("/", "Content-Length: 2", "Expect: 100-continue", method="POST"))
     assert (asked.status, asked.headers) == (100, {})
     assert (await client.ask(b"ok")).json["body"] == "ok"
 
 
-@pytest.mark.parametrize(("expect", "told"), [(["Expect: 100-continue"], "close"), ([], None)])
-async def test_a_client_that_was_never_asked_for_its_body_is_told_not_to_send_another_request(client, expect, told):
+@pytest.mark.parametrize(("expect", "connection_header"), [(["Expect: 100-continue"], "close"), ([], None)])
+async def test_the_connection_closes_if_an_expected_100_continue_was_never_sent(client, expect, connection_header):
     answer = await client.ask(get("/", f"Content-Length: {MAX_BODY_BYTES + 1}", *expect, method="POST"))
-    assert (answer.status, answer.headers.get("connection")) == (413, told)
+    assert (answer.status, answer.headers.get("connection")) == (413, connection_header)
     client.send(bytes(MAX_BODY_BYTES + 1))
 
 
@@ -114,7 +114,7 @@ async def test_a_body_that_nobody_reads_is_not_taken_for_a_request(site, client)
 
 
 @pytest.mark.parametrize("frame", [post, lambda target, body, *headers: chunked(target, [body], *headers)])
-async def test_an_offer_to_upgrade_is_passed_over_and_its_body_is_still_a_body(client, frame):
+async def test_an_upgrade_header_is_ignored_and_the_body_is_still_read(client, frame):
     client.send(frame("/", get("/bug"), "Connection: Upgrade", "Upgrade: websocket") + get("/next"))
     assert (await client.answer()).json["body"] == get("/bug").decode()
     assert (await client.answer()).json["path"] == "/next"
@@ -222,7 +222,7 @@ async def test_answers_are_made_no_faster_than_the_client_reads_them(site, clien
         assert part
 
 
-async def test_a_streamed_answer_is_chunked_or_ends_with_an_old_clients_connection(client):
+async def test_a_streamed_answer_is_chunked_or_ends_with_an_http_1_0_clients_connection(client):
     assert (await client.ask(get("/stream?pages=3"))).body == PAGE * 3
     assert (await client.ask(get("/stream?pages=3", method="HEAD"), "HEAD")).body == b""
     assert (await client.ask(get("/stream?pages=3", version="1.0"))).body == PAGE * 3

@@ -64,13 +64,13 @@ async def test_a_slow_handler_is_under_no_time_limit(site, client, shorten):
 
 
 @pytest.mark.parametrize("sent", [post("/unread", b"whole")[:-1], b"not HTTP"])
-async def test_a_client_that_stays_after_an_early_answer_is_let_go(client, shorten, sent):
+async def test_a_client_that_lingers_after_an_early_answer_is_disconnected(client, shorten, sent):
     shorten("LINGER_TIMEOUT_S")
     await client.ask(sent)
     await until(lambda: not open_connections())
 
 
-async def test_a_client_that_never_reads_is_let_go(site, client, shorten):
+async def test_a_client_that_never_reads_is_disconnected(site, client, shorten):
     shorten("IDLE_TIMEOUT_S")
     client.send(get("/stream?pages=100000"))
     await until(lambda: site.started and not open_connections())
@@ -85,7 +85,7 @@ async def test_a_stream_ends_with_its_client(site, client):
     assert (site.pages_made < 1_000, logged) == (True, [])
 
 
-async def test_a_client_that_closes_its_half_still_gets_its_answers(site, client):
+async def test_a_client_that_half_closes_still_gets_its_answers(site, client):
     client.send(post("/held", b"a") + get("/") + post("/", b"whole")[:-1])
     client.writer.write_eof()
     await until(lambda: site.started)

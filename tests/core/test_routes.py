@@ -25,7 +25,7 @@ def test_every_short_path_is_routed_as_a_search_of_patterns_routes_it():
 
 
 @pytest.mark.parametrize("path", ["/a", "/a/c"])
-def test_another_method_is_told_which_to_use(path):
+def test_a_wrong_method_is_refused_with_the_allowed_ones(path):
     with pytest.raises(Refusal, match="Use GET") as refused:
         ROUTES.resolve("POST", path)
     assert refused.value.status == 405

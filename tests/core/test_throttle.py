@@ -94,12 +94,12 @@ async def test_a_full_machine_leaves_a_consumer_short_pages_and_a_small_share(
         {"nice": 0.15, "user": 0.7},  # keeping up, beside payments that leave the machine idle at times
     ],
 )
-async def test_consumers_take_whatever_room_there_is(tmp_path, monkeypatch, shares):
+async def test_consumers_are_not_throttled_while_the_foreground_load_is_low(tmp_path, monkeypatch, shares):
     (machine := Machine(tmp_path, monkeypatch)).settle(**shares)
     assert await machine.page(Throttle()) == (PAGE_RECORDS, 0)
 
 
-async def test_neither_a_trickle_nor_a_process_that_does_not_give_way_is_paused(tmp_path, monkeypatch):
+async def test_neither_a_short_page_nor_an_unthrottled_process_is_paused(tmp_path, monkeypatch):
     (machine := Machine(tmp_path, monkeypatch)).settle(user=1)
     assert await machine.page(Throttle(), waiting=3) == (3, 0)
     monkeypatch.setattr(throttle, "_meter", None)

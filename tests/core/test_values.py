@@ -64,7 +64,7 @@ def test_an_id_carries_its_time_and_shard_and_sorts_within_its_second(at_us, sha
         ("postgresql://api:hunter2@db/x redis://:hunter2@cache", "postgresql://api:***@db/x redis://:***@cache"),
     ],
 )
-def test_logs_lose_card_numbers_and_secrets(text, scrubbed):
+def test_logs_are_scrubbed_of_card_numbers_and_secrets(text, scrubbed):
     assert scrub(text) == scrubbed
 
 

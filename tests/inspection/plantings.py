@@ -57,7 +57,7 @@ def declined_then_paid(shop):
     return shop.intents.confirm(intent.id, {"payment_method": "pm_card_visa"})
 
 
-def behind_our_back(shop, intent_id, step, reference, amount=1099, **fields):
+def call_provider_directly(shop, intent_id, step, reference, amount=1099, **fields):
     """Calls a simulator directly, as a faulty gateway would have."""
     settings = shop.stack.settings
     provider = next((entry["provider"] for entry in shop.journal(intent_id)), "card_a")
@@ -72,7 +72,7 @@ def behind_our_back(shop, intent_id, step, reference, amount=1099, **fields):
 
 
 def charge_again(shop, intent_id, reference):
-    return behind_our_back(shop, intent_id, "authorize", reference, card_number=VISA)
+    return call_provider_directly(shop, intent_id, "authorize", reference, card_number=VISA)
 
 
 @plants("log_gap", "record 2 is missing")
@@ -347,12 +347,12 @@ def a_charge_for_no_payment(shop):
 
 @plants("over_refunded", "refunded 2000")
 def a_refund_beyond_the_capture(shop):
-    return behind_our_back(shop, shop.pay().id, "refund", "re_1", amount=2_000)
+    return call_provider_directly(shop, shop.pay().id, "refund", "re_1", amount=2_000)
 
 
 @plants("journal_differs", "voided with 0 captured in the journal")
 def a_hold_that_the_provider_released(shop):
-    return behind_our_back(shop, shop.pay(capture_method="manual").id, "void", "op_1")
+    return call_provider_directly(shop, shop.pay(capture_method="manual").id, "void", "op_1")
 
 
 @plants("not_approved", "no approval")

@@ -24,7 +24,7 @@ DRAW = random.Random(19)
 
 @pytest.fixture(scope="module")
 def shop():
-    # No inquiry comes unasked, so nothing mends the damage before it is seen.
+    # No inquiry comes unasked, so nothing repairs the damage before it is seen.
     with Stack(shards=2, settings={"payments": {"first_inquiry_s": 3_600}}) as stack:
         yield Shop(stack)
 
@@ -74,7 +74,7 @@ def trade(shop):
 
 
 @pytest.fixture(scope="module")
-def while_sound(shop):
+def before_damage(shop):
     """What is found before any damage: at rest, and then while two merchants trade."""
     shops = [shop, Shop(shop.stack, fresh=True)]
     trade(shop)
@@ -97,8 +97,8 @@ def while_sound(shop):
 
 
 @pytest.fixture(scope="module")
-def damaged(shop, while_sound):
-    # Some of the damage takes away a record that a reader stands on, which would close the shard to the rest.
+def damaged(shop, before_damage):
+    # Some of the damage takes away the record at a reader's checkpoint, which would close the shard to the rest.
     agreed = """INSERT INTO lost_runs (run, cause, kept_ms, seen_ms, approval)
                 VALUES (gen_random_uuid(), 'a test', 0, 0, json_build_object('approved_ms', $1::bigint))"""
     for shard in (0, 1):
@@ -108,8 +108,8 @@ def damaged(shop, while_sound):
 
 
 @pytest.mark.parametrize("when", ["at rest", "under traffic"])
-def test_a_sound_installation_has_no_violation(while_sound, when):
-    assert while_sound[when] == []
+def test_an_undamaged_installation_has_no_violation(before_damage, when):
+    assert before_damage[when] == []
 
 
 @pytest.mark.parametrize("name", PLANTINGS)
@@ -156,25 +156,29 @@ def test_what_cannot_be_reached_is_reported_and_the_rest_is_still_checked(shop, 
 
 
 async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_come(shop, monkeypatch):
-    told, untold = shop.pay("pm_card_refundFail"), shop.pay("pm_card_refundFail")
-    for intent in (told, untold):
+    notified, unnotified = shop.pay("pm_card_refundFail"), shop.pay("pm_card_refundFail")
+    for intent in (notified, unnotified):
         shop.script(intent.id, "refund", callbacks="held")
         assert shop.v1.refunds.create({"payment_intent": intent.id}).status == "succeeded"
-    wait_for(lambda: not any(shop.journal(each.id, "refund")[0]["approved"] for each in (told, untold)))
+    wait_for(lambda: not any(shop.journal(each.id, "refund")[0]["approved"] for each in (notified, unnotified)))
     look_again = provider_journal.JournalComparison._recheck
 
-    async def look_and_then_deliver(self, intent_id):
+    async def recheck_and_then_deliver(self, intent_id):
         found = await look_again(self, intent_id)
-        if intent_id == told.id and found:
-            shop.control("/callbacks/release", payment_intent=told.id)
+        if intent_id == notified.id and found:
+            shop.control("/callbacks/release", payment_intent=notified.id)
         return found
 
-    monkeypatch.setattr(provider_journal.JournalComparison, "_recheck", look_and_then_deliver)
+    monkeypatch.setattr(provider_journal.JournalComparison, "_recheck", recheck_and_then_deliver)
     monkeypatch.setattr(provider_journal, "CALLBACK_WAITS_S", (0.01,))
     async with open_stores(shop.stack.settings, bulk=True) as stores:
         [sandbox] = provider_journal.journal_comparisons(stores)
-        found = [(each.subject, each.rule) async for each in sandbox.compare() if each.subject in (told.id, untold.id)]
-    assert found == [(untold.id, "refund_reversed")]
+        found = [
+            (each.subject, each.rule)
+            async for each in sandbox.compare()
+            if each.subject in (notified.id, unnotified.id)
+        ]
+    assert found == [(unnotified.id, "refund_reversed")]
 
 
 async def test_what_happens_after_the_journal_was_copied_is_no_violation(shop, monkeypatch):

@@ -8,40 +8,40 @@ from tests.support.shop import Shop
 from tests.webhooks.merchant_view import caught_up
 
 
-def test_every_id_of_a_payment_tells_the_same_whole_story(stack):
-    shop = Shop(stack, fresh=True)  # with no endpoint, so that no delivery adds to the story
+def test_every_id_of_a_payment_gives_the_same_full_report(stack):
+    shop = Shop(stack, fresh=True)  # with no endpoint, so that no delivery adds to the report
     intent = shop.intents.capture(shop.pay("pm_card_softDeclineOnce", capture_method="manual").id)
     refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 100})
     shop.control("/disputes", payment_intent=intent.id)
     caught_up(shop)
     wait_for(lambda: len(stack.cli_json("explain", intent.id)["ledger"]["transactions"]) == 3)
-    story = stack.cli_json("explain", intent.id)
-    first, second, capture, _ = story["operations"]
+    report = stack.cli_json("explain", intent.id)
+    first, second, capture, _ = report["operations"]
     assert (first["outcome"], first["raw_code"], second["state"]) == ("soft_decline", "91", "succeeded")
     assert first["provider"] != second["provider"]
-    assert [(each["source"], each["signals"][-1]) for each in story["timeline"]] == [
+    assert [(each["source"], each["signals"][-1]) for each in report["timeline"]] == [
         *(("request", "confirmed"), ("response", "failed_over"), ("response", "authorized")),
         *(("request", "capture_started"), ("response", "captured")),
         *(("request", "refund_started"), ("response", "refunded"), ("callback", "dispute_opened")),
     ]
-    assert [each["hash"] for each in story["callbacks"]] == [story["timeline"][-1]["evidence"]]
-    for other in (first["id"], capture["id"], refund.id, story["disputes"][0]["id"]):
-        assert stack.cli_json("explain", other) == story
+    assert [each["hash"] for each in report["callbacks"]] == [report["timeline"][-1]["evidence"]]
+    for other in (first["id"], capture["id"], refund.id, report["disputes"][0]["id"]):
+        assert stack.cli_json("explain", other) == report
     text = stack.cli("explain", f" {intent.id}\n").stdout
-    for said in ("raw code 91", "callback: dispute_opened", story["callbacks"][0]["hash"], "1.00 USD refunded"):
+    for said in ("raw code 91", "callback: dispute_opened", report["callbacks"][0]["hash"], "1.00 USD refunded"):
         assert said in text
 
 
 def test_an_unknown_outcome_says_when_it_will_next_be_asked_about(stack, shop):
     setup = shop.v1.setup_intents.create({"payment_method": "pm_card_resetApproved", "confirm": True})
-    story = stack.cli_json("explain", setup.id)
-    assert (story["payment"]["object"], story["payment"]["status"]) == ("setup_intent", "processing")
-    assert story["pending"]["operations"] == [story["operations"][0]["id"]]
-    assert story["pending"]["next_inquiry"] > story["timeline"][-1]["at"]
-    assert "will next be asked at" in stack.cli("explain", story["operations"][0]["id"]).stdout
+    report = stack.cli_json("explain", setup.id)
+    assert (report["payment"]["object"], report["payment"]["status"]) == ("setup_intent", "processing")
+    assert report["pending"]["operations"] == [report["operations"][0]["id"]]
+    assert report["pending"]["next_inquiry"] > report["timeline"][-1]["at"]
+    assert "will next be asked at" in stack.cli("explain", report["operations"][0]["id"]).stdout
 
 
-def test_an_ignored_transition_is_told_with_its_note(stack, shop):
+def test_an_ignored_transition_is_shown_with_its_note(stack, shop):
     intent = shop.create(capture_method="manual")
     shop.script(intent.id, "authorize", callbacks="held")
     shop.script(intent.id, "inquiry", reply="unavailable", times=20)

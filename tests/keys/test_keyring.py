@@ -178,7 +178,7 @@ def test_a_key_that_cannot_open_what_it_seals_fails_the_check(token):
         open_keyring(token, "sandbox").check({"cards": "seal"})
 
 
-def test_a_holder_that_seals_with_a_nonce_of_its_own_fails_the_check(key_file):
+def test_a_backend_that_seals_with_a_nonce_of_its_own_fails_the_check(key_file):
     class OwnNonce(FileBackend):
         def encrypt(self, name, nonce, plaintext, context):
             return super().encrypt(name, bytes(len(nonce)), plaintext, context)

@@ -14,8 +14,7 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import new_id
 from gateway.core.settings import Settings, Store
-from gateway.inspection.audit.control_checks import changes_had_two_operators
-from gateway.inspection.audit.reopenings import reopenings_were_approved
+from gateway.inspection.audit.dual_control import changes_had_two_operators, reopenings_were_approved
 from gateway.merchants import onboarding
 from gateway.merchants.directory import Directory
 from gateway.merchants.merchant import PayoutSchedule

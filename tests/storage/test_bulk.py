@@ -10,7 +10,7 @@ from loadtests.harness.servers import fresh_store
 PIECES = ("a", "é", "%s", "\\", "\\N", "\\.", "\t", "\n", "\r", '"', " ")
 
 
-async def test_any_text_comes_back_as_it_went_and_the_store_judges_numbers(postgres):
+async def test_copied_text_is_stored_unchanged_and_the_store_checks_the_range_of_numbers(postgres):
     store, draw = await fresh_store(postgres, Schema("books", "sandbox", ())), random.Random(0)
     owner = await asyncpg.connect(store.owner_url)
     try:

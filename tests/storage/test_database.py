@@ -25,7 +25,7 @@ async def database(postgres):
         yield opened
 
 
-async def test_a_refusal_undoes_the_transaction_and_keeps_the_connection(database):
+async def test_a_refusal_rolls_the_transaction_back_and_keeps_the_connection(database):
     async def refuse():
         async with database.transaction() as connection:
             await connection.execute(MOVE)

@@ -57,7 +57,7 @@ def fill(filler):
             file.write(bytes(1 << 20))
 
 
-async def test_a_role_is_not_ready_while_its_stores_disk_is_full_and_a_crumb_of_room_does_not_do(small, monkeypatch):
+async def test_a_role_is_not_ready_while_its_stores_disk_is_full_or_only_just_has_space(small, monkeypatch):
     cluster, filler = small
     monkeypatch.setattr(disk_space, "PROBE_EVERY_S", 0)
     monkeypatch.setattr(disk_space, "RECOVERY_S", 0.2)

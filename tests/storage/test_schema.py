@@ -31,7 +31,7 @@ async def test_another_store_or_mode_is_refused(postgres, other):
             await use(store, replace(SCHEMA, **other))
 
 
-async def test_a_migration_gives_way_to_a_long_use_of_a_table(postgres, monkeypatch):
+async def test_a_migration_gives_up_on_a_table_that_is_locked_for_long(postgres, monkeypatch):
     monkeypatch.setattr("gateway.storage.migrate.LOCK_WAIT_MS", 1)
     store = await fresh_store(postgres, SCHEMA)
     user = await asyncpg.connect(store.owner_url)

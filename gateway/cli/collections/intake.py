@@ -1,4 +1,4 @@
-"""What came from the host and could not be used: dead letters, and the pulls for Held accounts."""
+"""`tillgate collections` commands for updates that could not be used: dead letters, and Held accounts' pulls."""
 
 import sys
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""What convergence's routes are sent, and the checks on each name and time in it."""
+"""The request bodies of convergence's routes, and the validation of each name and time in them."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -15,8 +15,8 @@ from gateway.core.settings import Settings
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database
 
-# Not only the Failed ones, since another may fail before the answer is given. With starts_with, the planner may
-# walk every charge by its id.
+# Not only the Failed ones, since another may fail before the answer is given. It uses left() because, with
+# starts_with(), the planner may walk every charge by its id.
 _UNPAID_CHARGES = """
 SELECT id FROM attempts WHERE account_id = ANY($1::text[]) AND state <> 'Settled' AND left(id, 3) = 'ch_'
 """

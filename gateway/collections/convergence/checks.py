@@ -1,4 +1,4 @@
-"""Convergence's invariants over the store, for `audit`. They hold while the service is running."""
+"""Audit checks of convergence's invariants over the store. They can run while the service does."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -19,14 +19,14 @@ from gateway.storage.database import Database
 PAGE_ACCOUNTS = 500
 PAGE_RECORDS = 2_000
 LOG_END = 2**63 - 1
-CLOCK_SKEW_MS = 1_000  # between two processes' stamps, beyond which their order is believed
+CLOCK_SKEW_MS = 1_000  # two processes' timestamps are trusted to be in order only if further apart
 
 _ANNOUNCED = """
 SELECT attempt_id, step, body ->> 'to' FROM knowledge_changes WHERE attempt_id = ANY($1::text[])
 ORDER BY attempt_id, position
 """
 _ACTED_ON = "SELECT DISTINCT account_id FROM answers WHERE permitted AND account_id > $1 ORDER BY 1 LIMIT $2"
-_MARKED = """
+_INSTALMENT_RECORDS = """
 SELECT position, record, object_id FROM records
 WHERE position > $1 AND position <= $2 AND collections ORDER BY position LIMIT $3
 """
@@ -98,19 +98,19 @@ def _check_answer(answer: ActionAnswer, attempts: tuple[Attempt, ...]) -> Iterat
 
 
 def _attempt_when_answered(attempt: Attempt, answer: ActionAnswer) -> Attempt:
-    """With the signals that the answer saw, and any that it should have."""
+    """The attempt with the signals that the answer saw, and any that it should have seen."""
     earlier = sum(each.received_ms < answer.at_ms - CLOCK_SKEW_MS for each in attempt.signals)
     return replace(attempt, signals=attempt.signals[: max(earlier, answer.seen.get(attempt.id, 0))])
 
 
 async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Finding]:
-    """Records that the service has yet to read break nothing, unless it cannot read them."""
+    """Each signal in the log up to the checkpoint must be stored. Later records need only be readable."""
     after, through = 0, (await queries.checkpoint(store, shard.name)).position
-    for row in await shard.fetch(_MARKED, through, LOG_END, PAGE_RECORDS):
+    for row in await shard.fetch(_INSTALMENT_RECORDS, through, LOG_END, PAGE_RECORDS):
         if isinstance(ahead := decode_entry(*row), UnreadableEntry):
             detail = f"{shard.name}, position {ahead.position}, cannot be read, so nobody may be chased: {ahead.cause}"
             yield Finding("log_stalled", ahead.object_id, detail)
-    while rows := await shard.fetch(_MARKED, after, through, PAGE_RECORDS):
+    while rows := await shard.fetch(_INSTALMENT_RECORDS, after, through, PAGE_RECORDS):
         after = rows[-1][0]
         entries = [entry for row in rows if isinstance(entry := decode_entry(*row), LogEntry)]
         incoming = [each for entry in entries for each in signals_of(entry.record)]

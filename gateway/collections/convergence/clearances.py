@@ -1,4 +1,7 @@
-"""Records a person's finding that a failed attempt is unpaid, in spite of later word of its money."""
+"""Clearances: a person's decision that a failed attempt really is unpaid, so that its account may be chased.
+
+A failed attempt is in *doubt* when a later signal, or a settlement break, suggests that it was paid after all.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Set
 
@@ -35,7 +38,7 @@ async def clear(
     read_evidence: Callable[[list[str]], Awaitable[GatewayEvidence]],
     record_audit_entry: Callable[[Mapping[str, object]], Awaitable[None]],
 ) -> bool:
-    """False if every doubt was cleared already. `announce` writes the audit trail's entry, which comes first."""
+    """False if every doubt was cleared already. The audit trail's entry is written before the clearance."""
     place = (await read_attempt(store.database, attempt_id)).place
     evidence = await read_evidence([place.account] if place else [])
     if not evidence.caught_up:

@@ -1,4 +1,7 @@
-"""How long attempts take to converge, what that costs in grace, and what another D would have done. Pure."""
+"""The delay report: how long attempts take to converge, and how much grace that costs. Pure.
+
+It also replays the attempts under other values of D, the convergence deadline, to help in choosing one.
+"""
 
 from array import array
 from collections.abc import Iterable, Sequence
@@ -69,7 +72,7 @@ class _DeadlineTrial:
         known = know(replace(attempt, deadline_ms=self.deadline_ms), now_ms)
         self.undecided += known.state in UNCONVERGED
         self.indeterminate += any(step.state is State.INDETERMINATE for step in known.history)
-        # The first convergence is when the customer could first have been told something.
+        # The first convergence is when the customer could first have been contacted.
         first = replace(known, history=known.history[:-1]) if known.correction and known.outcome != "success" else known
         if (lost_ms := grace_lost_ms(first, instalment)) is not None:
             self.lost.append(lost_ms)

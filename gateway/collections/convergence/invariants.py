@@ -1,4 +1,4 @@
-"""The five invariants, stated apart from the rules that are meant to keep them. Pure.
+"""The five invariants, stated separately from the rules that are meant to keep them. Pure.
 
 They are asserted before a permission is recorded, and `audit` checks them over every one that was.
 """
@@ -37,7 +37,7 @@ def check_attempt(known: Knowledge) -> Iterator[BrokenInvariant]:
 def check_permission(
     account: Account, period: Period, policy: Policy, now_ms: int, inactivity: bool
 ) -> Iterator[BrokenInvariant]:
-    """Given that an action, or else an inactivity signal, was permitted at this instant."""
+    """What it would break to permit an action, or else an inactivity signal, at this instant."""
     for attempt in account.attempts:
         known = know(attempt, now_ms)
         if known.state in UNCONVERGED:

@@ -2,6 +2,10 @@
 
 The state is a function of the attempt's signals, their times of receipt and the present time. Nothing here waits for
 a timer: the clock is consulted before and after each signal, and once more for the present.
+
+An attempt *converges* when both its outcome and the host's entity update have come: it is then Settled or Failed.
+If they have not come within the deadline D, it converges as Indeterminate, and a late signal can still correct that
+within the window W. `t_event` is when the attempt was made, and `t_converged` when it converged.
 """
 
 from collections.abc import Mapping
@@ -46,7 +50,7 @@ _PER_OUTCOME: Mapping[Result, State] = {"success": State.SETTLED, "failure": Sta
 
 
 class Place(Struct, frozen=True, gc=False):
-    """The instalment that an attempt is meant to pay."""
+    """Identifies the instalment that an attempt is meant to pay."""
 
     account: str
     period: str
@@ -67,7 +71,7 @@ class Signal(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Clearance(Struct, frozen=True, gc=False):
-    """A person's finding that a failed attempt is unpaid, in spite of these doubts. It changes no state or flag."""
+    """A person's decision that a failed attempt is unpaid, in spite of these doubts. It changes no state or flag."""
 
     at_ms: int
     doubts: tuple[str, ...]
@@ -86,7 +90,7 @@ class Attempt(Struct, frozen=True, gc=False):
 
     @property
     def place(self) -> Place | None:
-        """The first that was named, but Tillgate's own log knows best what its payment was for."""
+        """The first instalment that a signal named. A signal from Tillgate's own log outranks any other."""
         naming = [each for each in self.signals if each.place]
         return min(naming, key=lambda each: each.source != "log").place if naming else None
 
@@ -138,7 +142,7 @@ def know(attempt: Attempt, now_ms: int) -> Knowledge:
 
 
 def receive(attempt: Attempt, signal: Signal) -> Attempt:
-    """The attempt with this signal or, if it tells nothing new, the attempt itself."""
+    """The attempt with this signal or, if it adds nothing, the attempt itself."""
     earlier = attempt.signals
     if earlier and signal.received_ms < earlier[-1].received_ms:
         raise ValueError("Signals must be given in order of receipt.")
@@ -167,7 +171,7 @@ def _apply_deadline(known: Knowledge, attempt: Attempt, at_ms: int) -> Knowledge
 
 
 def _apply_signal(known: Knowledge, attempt: Attempt, signal: Signal, received: set[Event]) -> Knowledge:
-    """Every transition but the clock's. `heard` is what came before this signal."""
+    """Every transition but the deadline's. `received` has the kinds of event that came before this signal."""
     event, at_ms = signal.event, signal.received_ms
     if event is Event.NOTIFIED:
         return _enter(known, State.ATTEMPTED, at_ms) if known.state is State.NO_ATTEMPT else known

@@ -32,11 +32,11 @@ from gateway.storage.database import Database
 
 POLICY = ReaderPolicy(
     "collections service",
-    OnLoss.CLOSE_AND_WAIT,  # the shard may have forgotten that somebody has paid
+    OnLoss.CLOSE_AND_WAIT,  # a restored shard may have lost somebody's payment
     OnUnreadable.STALL,  # it may be anybody's payment of an instalment, so nobody may be chased
 )
 CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it is refused
-BUSY_RECORDS = 50  # of others' payments, passed over in one read
+BUSY_RECORDS = 50  # skipped in one read because they are not instalments
 BUSY_PAUSE_S = 2.0  # before the next such read, since a read costs about the same whatever its length
 
 _MARK = b'"collections"'  # few records hold this word, and the others are not decoded
@@ -49,7 +49,7 @@ _STALLED = Gauge(
 
 
 def signals_of(record: object) -> Iterator[IncomingSignal]:
-    """All that a record says of its charges. Much of it repeats earlier records, and is dropped as duplicate.
+    """The signals that a record gives about its charges. Many repeat earlier ones, and are dropped as duplicates.
 
     Only captured money is success. An `unknown` is no outcome, and nor is an authorization that is still held.
     """
@@ -73,7 +73,7 @@ def signals_of(record: object) -> Iterator[IncomingSignal]:
 
 
 class _InstalmentLog(TolerantLog):
-    """Gives only the records that may be of instalments, and the last one that it has looked through."""
+    """Returns only the records that may be of instalments, and the last one scanned, for the checkpoint."""
 
     def __init__(self, shard: Database, relayed: ShardLog | None) -> None:
         super().__init__(shard)
@@ -86,7 +86,7 @@ class _InstalmentLog(TolerantLog):
 
 
 class LogFollower(LogReader):
-    """A signal that is heard twice has no effect. So any number of processes may follow a log, or read it again."""
+    """A signal that is applied twice has no effect. So any number of processes may follow a log, or read it again."""
 
     def __init__(self, shard: Database, store: ConvergenceStore, relayed: ShardLog | None = None) -> None:
         self._shard, self._store = shard, store
@@ -124,7 +124,7 @@ class LogFollower(LogReader):
         return await self._shard.value(_IS_INSTALMENT, record.position) is not False
 
     async def _read_under_lock(self, read: Callable[[int], Awaitable[bool]]) -> bool:
-        """`read` is given where the log ends. False if the log cannot be followed."""
+        """`read` is given the log's last position. False if the log cannot be followed."""
         async with self._lock:
             try:
                 result, self._stalled = await read(await self._shard.value(_END)), False
@@ -147,7 +147,10 @@ class LogFollower(LogReader):
 
 
 class CatchUpBarrier:
-    """Requests that wait together share one catching up, which starts after the last of them came."""
+    """Makes a request wait until every shard's log is read up to now.
+
+    Requests that wait together share one catch-up, which starts after the last of them came.
+    """
 
     def __init__(self, followers: Sequence[LogFollower]) -> None:
         self._followers = followers

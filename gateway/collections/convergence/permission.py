@@ -1,4 +1,7 @@
-"""From attempts to a period's state and grace, and from those to what may be done to an account. Pure."""
+"""Decides what may be done to an account, from its attempts and each period's state and grace. Pure.
+
+To *chase* is to take an action that assumes a debt: arrears messaging, escalation, or counting a failure.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,11 +35,13 @@ MATRIX: Mapping[State, tuple[Action, ...]] = {
 PRECEDENCE = (State.ATTEMPTED, State.RESOLVING, State.SETTLED, State.INDETERMINATE, State.FAILED)
 CHASING = frozenset({Action.ARREARS, Action.ESCALATION, Action.COUNT_FAILURE})  # these assume a debt
 
-NOT_REPUBLISHED = "NOT_REPUBLISHED"  # in place of a segment that a restore may have put back
+NOT_REPUBLISHED = "NOT_REPUBLISHED"  # replaces the segment after a restore, until the host sends the account again
 STATED_TIME_PRECISION_MS = 1_000  # many senders cut `attemptedAt` down to a whole second
 
 
 class DenialReason(StrEnum):
+    """Why an action is not permitted."""
+
     NOT_CAUGHT_UP = "NotCaughtUp"
     NOT_REPUBLISHED = "AccountNotRepublished"
     HOLD = "AccountInHold"
@@ -52,12 +57,14 @@ class DenialReason(StrEnum):
 
 
 class Denial(Struct, frozen=True):
+    """Why an action is not permitted."""
+
     reason: DenialReason
     message: str
 
 
 class Policy(Struct, frozen=True):
-    deadline_ms: int  # D, for attempts first heard of from now on
+    deadline_ms: int  # D, for attempts whose first signal comes from now on
     window_ms: int  # W, likewise
     min_grace_ms: int
     notification_interval_ms: int
@@ -197,7 +204,7 @@ def may_signal_inactivity(account: Account, period: Period, now_ms: int) -> Deni
 
 
 def may_chase(account: AccountSnapshot, now_ms: int) -> ChaseVerdict:
-    """Whether arrears messaging would be permitted for any period. If for none, the most telling reason."""
+    """Whether arrears messaging would be permitted for any period. If for none, the most useful reason."""
     if refused := _account_refusal(account):
         return ChaseVerdict((), refused)
     attempted = defaultdict(list)
@@ -271,9 +278,9 @@ def _doubt_refusal(failures: Sequence[AttemptSnapshot]) -> Denial | None:
     """A contradicted failure keeps its state, but until it is cleared permits only what Indeterminate does."""
     for each in failures:
         if each.doubts:
-            word = f"Attempt {each.id} failed, but there is later word of its money: {'; '.join(each.doubts)}."
+            message = f"Attempt {each.id} failed, but there is later word of its money: {'; '.join(each.doubts)}."
             return Denial(
-                DenialReason.CONTRADICTED, f"{word} If you find it unpaid, record a clearance of the attempt."
+                DenialReason.CONTRADICTED, f"{message} If you find it unpaid, record a clearance of the attempt."
             )
     return None
 

@@ -1,4 +1,4 @@
-"""Reads the store into the model's terms."""
+"""Reads attempts, accounts and answers from the store, as the model's structs."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -36,6 +36,11 @@ SELECT id, deadline_ms, window_ms,
        account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced
 FROM attempts
 """
+_ATTEMPTS_BY_ID = f"{_ATTEMPTS} WHERE id = ANY($1::text[])"
+_ATTEMPTS_OF_ACCOUNTS = f"{_ATTEMPTS} WHERE account_id = ANY($1::text[])"
+_ATTEMPTS_PAGE = f"{_ATTEMPTS} WHERE id > $1 ORDER BY id LIMIT $2"
+_OVERDUE_ATTEMPTS = f"{_ATTEMPTS} WHERE due_ms < $1 ORDER BY due_ms LIMIT $2"
+_FLAGGED_ATTEMPTS = f"{_ATTEMPTS} WHERE flags <> '{{}}' AND flags @> $1::text[] AND id > $2 ORDER BY id LIMIT $3"
 _STATES = """
 SELECT account_id, id, period, CASE WHEN due_ms < $2 THEN 'Indeterminate' ELSE state END, $3 = ANY(flags)
 FROM attempts WHERE account_id = ANY($1::text[])
@@ -76,11 +81,11 @@ class StoredAttempt(Struct, frozen=True, gc=False):
     converged_ms: int | None = None
     due_ms: int | None = None
     flags: Sequence[str] = ()
-    announced: int = 0
+    announced: int = 0  # how many of its changes of state are in the feed
 
 
 class ActionAnswer(Struct, frozen=True):
-    """A request to act, as it was answered, with all that is needed to answer it again."""
+    """The stored answer to a request to act, with all that `audit` needs to decide it again."""
 
     id: str
     place: Place
@@ -97,7 +102,7 @@ class ActionAnswer(Struct, frozen=True):
 
 
 class GatewayEvidence(Struct, frozen=True):
-    """What the rest of Tillgate had to say of some accounts, just before they were read."""
+    """What the payment logs and the books showed about some accounts, just before those were read."""
 
     caught_up: bool = True
     breaks: Breaks = {}
@@ -112,31 +117,30 @@ def policy_of(section: Collections) -> Policy:
     return Policy(*(round(each * 1_000) for each in spans_s))
 
 
-async def _read_attempts(reader: Queryable, which: str, *arguments: object) -> list[StoredAttempt]:
+async def _read_attempts(reader: Queryable, sql: str, *arguments: object) -> list[StoredAttempt]:
     return [
         StoredAttempt(
             Attempt(name, deadline_ms, window_ms, _decode_signals(signals), _decode_clearances(cleared)), *rest
         )
-        for name, deadline_ms, window_ms, signals, cleared, *rest in await reader.fetch(_ATTEMPTS + which, *arguments)
+        for name, deadline_ms, window_ms, signals, cleared, *rest in await reader.fetch(sql, *arguments)
     ]
 
 
 async def attempts_by_id(reader: Queryable, ids: Sequence[str]) -> dict[str, StoredAttempt]:
-    return {each.attempt.id: each for each in await _read_attempts(reader, "WHERE id = ANY($1::text[])", ids)}
+    return {each.attempt.id: each for each in await _read_attempts(reader, _ATTEMPTS_BY_ID, ids)}
 
 
 async def overdue_attempts(reader: Queryable, now_ms: int, limit: int) -> list[StoredAttempt]:
-    return await _read_attempts(reader, "WHERE due_ms < $1 ORDER BY due_ms LIMIT $2", now_ms, limit)
+    return await _read_attempts(reader, _OVERDUE_ATTEMPTS, now_ms, limit)
 
 
 async def flagged_attempts(reader: Queryable, flag: Flag | None, after: str, limit: int) -> list[StoredAttempt]:
-    condition = "WHERE flags <> '{}' AND flags @> $1::text[] AND id > $2 ORDER BY id LIMIT $3"
-    return await _read_attempts(reader, condition, [flag] if flag else [], after, limit)
+    return await _read_attempts(reader, _FLAGGED_ATTEMPTS, [flag] if flag else [], after, limit)
 
 
 async def all_attempts(reader: Queryable) -> AsyncIterator[list[StoredAttempt]]:
     after = ""
-    while page := await _read_attempts(reader, "WHERE id > $1 ORDER BY id LIMIT $2", after, PAGE_ATTEMPTS):
+    while page := await _read_attempts(reader, _ATTEMPTS_PAGE, after, PAGE_ATTEMPTS):
         after = page[-1].attempt.id
         yield page
 
@@ -151,7 +155,7 @@ async def instalments_of(reader: Queryable, accounts: Sequence[str | None]) -> d
 
 async def accounts_by_id(reader: Queryable, ids: Sequence[str], evidence: GatewayEvidence) -> dict[str, Account]:
     attempts = defaultdict(list)
-    for each in await _read_attempts(reader, "WHERE account_id = ANY($1::text[])", ids):
+    for each in await _read_attempts(reader, _ATTEMPTS_OF_ACCOUNTS, ids):
         attempts[each.account].append(each.attempt)
     instalments, (segments, cured_ms) = await instalments_of(reader, ids), await _segments(reader, ids)
     return {
@@ -170,16 +174,16 @@ async def accounts_by_id(reader: Queryable, ids: Sequence[str], evidence: Gatewa
 async def account_snapshots(
     reader: Queryable, ids: Sequence[str], now_ms: int, evidence: GatewayEvidence
 ) -> dict[str, AccountSnapshot]:
-    """From the attempts' rows. Between two signals, all that time can do is to pass `due_ms`."""
+    """Mostly from the attempts' rows alone: between two signals, a state changes only when `due_ms` passes."""
     rows = await reader.fetch(_STATES, ids, now_ms, Flag.CONTRADICTORY_OUTCOME)
     instalments, (segments, cured_ms) = await instalments_of(reader, ids), await _segments(reader, ids)
     needing_signals = [
         name for account, name, _, _, flagged in rows if flagged or name in evidence.breaks or account in cured_ms
     ]
-    whole = await attempts_by_id(reader, needing_signals) if needing_signals else {}
+    with_signals = await attempts_by_id(reader, needing_signals) if needing_signals else {}
     attempts = defaultdict(list)
     for account, name, period, state, _ in rows:
-        if stored := whole.get(name):
+        if stored := with_signals.get(name):
             known = know(stored.attempt, max(now_ms, stored.as_of_ms))
             attempts[account].append(snapshot_attempt(stored.attempt, period, known, evidence.breaks, now_ms))
         else:
@@ -219,7 +223,7 @@ async def checkpoint(reader: Queryable, log: str) -> Checkpoint:
 
 
 async def delay_report(reader: Queryable, candidates_ms: Sequence[int], now_ms: int, since_ms: int = 0) -> DelayReport:
-    """Over the attempts made at or after `since_ms`."""
+    """Covers the attempts made at or after `since_ms`."""
     accumulator = DelayAccumulator(candidates_ms, now_ms)
     async for page in all_attempts(reader):
         instalments = await instalments_of(reader, [each.account for each in page])

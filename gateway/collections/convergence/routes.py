@@ -1,4 +1,4 @@
-"""The routes of convergence: parse, call, render."""
+"""Convergence's HTTP routes: signals, attempts, periods, requests to act, and the feed of changes."""
 
 from collections.abc import Mapping
 
@@ -58,7 +58,7 @@ class ConvergenceRoutes:
     async def _signal(self, request: Request) -> Response:
         body = await read_json(request, bodies.SignalBody)
         attempt_id = validate_text("attemptId", body.attempt_id)
-        signal = body.signal(await self._place_in(body), self._clock.now_ms())
+        signal = body.signal(await self._place_of_signal(body), self._clock.now_ms())
         result = await self.signals.submit(IncomingSignal(attempt_id, signal))
         if isinstance(result, InstalmentMismatch):
             whose = f"account {result.place.account}, period {result.place.period}"
@@ -67,7 +67,7 @@ class ConvergenceRoutes:
             )
         return json_response(views.attempt_view(result, self._clock.now_ms()))
 
-    async def _place_in(self, body: bodies.SignalBody) -> Place | None:
+    async def _place_of_signal(self, body: bodies.SignalBody) -> Place | None:
         """What a signal leaves out is taken from its attempt. Only a notification must be for a known instalment."""
         account, period = body.account_id, body.period
         if account is None and period is None and body.type is not Event.NOTIFIED:
@@ -158,6 +158,6 @@ class ConvergenceRoutes:
 
 
 def _conflict(reason: str, message: str, fields: dict[str, object]) -> Response:
-    """In the shape of an answer, and of every other error too."""
+    """A 409 whose body has both the fields of an answer and the usual error envelope."""
     envelope = orjson.loads(Refusal(reason, message).envelope())
     return json_response(fields | {"permitted": False, "reason": reason, "message": message} | envelope, 409)

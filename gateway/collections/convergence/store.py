@@ -1,6 +1,6 @@
 """Writes signals, changes of state, due dates, clearances and answers.
 
-One advisory lock orders it all. Writers of attempts hold it alone, which also numbers the feed in commit order.
+One advisory lock orders it all. Writers of attempts hold it exclusively, which also numbers the feed in commit order.
 Requests to act share it, so no signal can come between reading an account and recording what was permitted.
 """
 
@@ -59,6 +59,7 @@ _SAVE_CHECKPOINT = """
 INSERT INTO followed_logs VALUES ($1, $2, coalesce($3, ''), $4)
 ON CONFLICT (log) DO UPDATE SET position = $2, object_id = excluded.object_id, at_ms = $4
 """
+_SAVE_CHECKPOINT_UNFLUSHED = f"{_SAVE_CHECKPOINT} RETURNING set_config('synchronous_commit', 'off', true)"
 _SAVE_INSTALMENT = """
 INSERT INTO instalments VALUES ($1, $2, $3, $4, (SELECT max(number) FROM restores))
 ON CONFLICT (account_id, period) DO UPDATE
@@ -76,7 +77,7 @@ class IncomingSignal(Struct, frozen=True, gc=False):
 
 
 class InstalmentMismatch(Struct, frozen=True):
-    """The signal named an account or period other than its attempt's, and was not taken."""
+    """The signal named an account or period other than its attempt's, and was not applied."""
 
     place: Place
 
@@ -88,7 +89,7 @@ class ConvergenceStore:
     async def apply_signals(
         self, incoming: Sequence[IncomingSignal], checkpoints: Mapping[str, Checkpoint] = {}
     ) -> list[Attempt | InstalmentMismatch]:
-        """Gives each attempt as it stood after its signal. A log's checkpoint commits with its signals."""
+        """Returns each attempt as it was after its signal. A log's checkpoint commits with its signals."""
         results: list[Attempt | InstalmentMismatch] = []
         async with self.database.transaction() as connection:
             await connection.execute(_LOCK_EXCLUSIVE)
@@ -106,17 +107,15 @@ class ConvergenceStore:
                 if (updated := receive(attempt, replace(signal, received_ms=now_ms))) is not attempt:
                     after[name] = updated
                 results.append(updated)
-            written = await _write(connection, [(before[name], each) for name, each in after.items()], now_ms)
+            written = await _write_attempts(connection, [(before[name], each) for name, each in after.items()], now_ms)
             for name, checkpoint in checkpoints.items():
                 await connection.execute(_SAVE_CHECKPOINT, name, *astuple(checkpoint))
         written.report()
         return results
 
     async def save_checkpoint(self, log_name: str, checkpoint: Checkpoint) -> None:
-        """For records that held no signal. If a crash loses this they are only passed again, so it needs no flush."""
-        await self.database.fetch(
-            _SAVE_CHECKPOINT + "RETURNING set_config('synchronous_commit', 'off', true)", log_name, *astuple(checkpoint)
-        )
+        """For records that held no signal. If a crash loses this they are only read again, so it needs no flush."""
+        await self.database.fetch(_SAVE_CHECKPOINT_UNFLUSHED, log_name, *astuple(checkpoint))
 
     async def announce_overdue(self) -> bool:
         """Puts attempts that have passed D in the feed, and says whether more may wait. No state depends on this."""
@@ -126,7 +125,7 @@ class ConvergenceStore:
             await connection.execute(_LOCK_EXCLUSIVE)
             now_ms = self.clock.now_ms()
             overdue = await queries.overdue_attempts(connection, now_ms, OVERDUE_PER_COMMIT)
-            written = await _write(connection, [(each, each.attempt) for each in overdue], now_ms)
+            written = await _write_attempts(connection, [(each, each.attempt) for each in overdue], now_ms)
         written.report()
         return len(overdue) == OVERDUE_PER_COMMIT
 
@@ -193,7 +192,9 @@ class _WriteSummary(Struct):
             log.warning("attempt flagged", attempt=attempt_id, flag=flag)
 
 
-async def _write(connection: Connection, versions: list[tuple[StoredAttempt, Attempt]], clock_ms: int) -> _WriteSummary:
+async def _write_attempts(
+    connection: Connection, versions: list[tuple[StoredAttempt, Attempt]], clock_ms: int
+) -> _WriteSummary:
     written = _WriteSummary()
     if not versions:
         return written

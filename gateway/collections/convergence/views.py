@@ -1,4 +1,4 @@
-"""What the routes, the commands and the console show. Times are RFC 3339."""
+"""The JSON views of attempts, periods and answers, for the routes, the commands and the console."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -84,7 +84,7 @@ class PeriodView(View, frozen=True):
     state: State
     actionable: bool
     permitted_actions: tuple[Action, ...]
-    refusals: dict[Action, Denial]  # what a request to act would be told now
+    refusals: dict[Action, Denial]  # how a request for each action would be refused now
     due_at: str | None
     contractual_grace_expires_at: str | None
     grace_expires_at: str | None
@@ -197,7 +197,7 @@ def _period_view(
     account: Account, place: Place, answers: list[ActionAnswer], policy: Policy, now_ms: int
 ) -> PeriodView:
     period, instalment = period_of(account, place.period, policy, now_ms), account.instalments.get(place.period)
-    taken = [_action_view(each, period.attempts) for each in answers if each.place == place]
+    actions = [_action_view(each, period.attempts) for each in answers if each.place == place]
     return PeriodView(
         place.account,
         place.period,
@@ -211,8 +211,8 @@ def _period_view(
         _time(period.converged_ms),
         _time(period.inactive_from_ms),
         [attempt_view(each, now_ms) for each in account.attempts if each.id in period.attempts],
-        [each for each in taken if each.action],
-        [each for each in taken if not each.action],
+        [each for each in actions if each.action],
+        [each for each in actions if not each.action],
     )
 
 

@@ -1,4 +1,8 @@
-"""The audit of resegmentation's store: I1 to I9, and that every decision can be reproduced."""
+"""Audit checks of resegmentation's store: the invariants I1 to I9, and that every decision can be reproduced.
+
+I1 to I7 are in `model/invariants.py`. I8 is that versions never change, and I9 that every synchronised account is
+allocated under the active rule version.
+"""
 
 from collections.abc import AsyncIterator
 

@@ -1,4 +1,4 @@
-"""Why an account is where it is, from stored records alone."""
+"""Explains why an account has its allocation, from stored records alone."""
 
 import functools
 

@@ -20,18 +20,24 @@ SELECT seq, decided_at_us, d.classification, schema_version, d.rule_version, mat
 FROM decisions d LEFT JOIN ingestion ON ingestion.position = entry
 WHERE d.account_id = $1 AND seq > $2::bigint ORDER BY seq LIMIT $3
 """
-_ENTRIES = f"""
-SELECT position, received_at_us, classification, host_seq, rule_version, reason, length(raw),
-       substring(raw FOR {SHOWN_RAW_BYTES})
-FROM ingestion WHERE position = ANY(ARRAY({{}})) ORDER BY position LIMIT $2
+_ENTRY_COLUMNS = "position, received_at_us, classification, host_seq, rule_version, reason, length(raw)"
+_DEAD_LETTERS = f"""
+SELECT {_ENTRY_COLUMNS}, substring(raw FOR {SHOWN_RAW_BYTES}) FROM ingestion
+WHERE position = ANY(ARRAY(
+    SELECT position FROM ingestion WHERE account_id IS NULL AND NOT decided AND position > $1
+    ORDER BY account_id, position LIMIT $2))
+ORDER BY position LIMIT $2
 """
-_UNDECIDED = """
-SELECT position FROM ingestion WHERE account_id {} AND NOT decided AND position > $1
-ORDER BY account_id, position LIMIT $2
+# Only the entries that led to no decision are indexed by account. The others are found through their decisions.
+_ACCOUNT_ENTRIES = f"""
+SELECT {_ENTRY_COLUMNS}, substring(raw FOR {SHOWN_RAW_BYTES}) FROM ingestion
+WHERE position = ANY(ARRAY(
+    (SELECT position FROM ingestion WHERE account_id = $3 AND NOT decided AND position > $1
+     ORDER BY account_id, position LIMIT $2)
+    UNION ALL
+    (SELECT entry FROM decisions WHERE account_id = $3 AND entry > $1 ORDER BY seq LIMIT $2)))
+ORDER BY position LIMIT $2
 """
-_DECIDED = "SELECT entry FROM decisions WHERE account_id = $3 AND entry > $1 ORDER BY seq LIMIT $2"
-_DEAD_LETTERS = _ENTRIES.format(_UNDECIDED.format("IS NULL"))
-_ACCOUNT_ENTRIES = _ENTRIES.format(f"({_UNDECIDED.format('= $3')}) UNION ALL ({_DECIDED})")
 
 
 class Decision(Struct, frozen=True, rename="camel"):

@@ -1,4 +1,4 @@
-"""Takes updates in: each is kept as it came, classified by the model, and answered once that is durable."""
+"""Ingests the host's updates: each is stored as it came, classified by the model, and answered once it is durable."""
 
 import asyncio
 import secrets
@@ -98,7 +98,7 @@ def _count(results: list[IngestionResult]) -> None:
 
 
 async def _parse_all(raws: Sequence[bytes]) -> list[ParsedUpdate]:
-    """Gives way often, so that another request's turn keeps the store busy meanwhile."""
+    """Yields to the event loop often, so that another request's batch keeps the store busy meanwhile."""
     parsed: list[ParsedUpdate] = []
     for first in range(0, len(raws), READ_UPDATES):
         await asyncio.sleep(0)
@@ -110,7 +110,7 @@ def _parse_one(raw: bytes) -> ParsedUpdate:
     update = read_update(raw)
     if isinstance(update, Update) and update.state is not None:
         return raw, update
-    # What breaks the schema can hold anything. It is kept without card numbers, provided that it still reads the same.
+    # What breaks the schema can hold anything. It is stored with card numbers masked, if it still parses the same.
     if (starred := mask_card_numbers(raw)) != raw:
         for masked in (starred, starred.replace(b"*", b"1")):  # a bare number cannot hold stars
             if replace(again := read_update(masked), problem="") == replace(update, problem=""):

@@ -1,4 +1,4 @@
-"""Resegmentation's figures."""
+"""Resegmentation's Prometheus metrics."""
 
 from prometheus_client import Counter, Gauge
 

@@ -1,6 +1,7 @@
-"""Reconciliation pulls: asks the host about each Held account every I, until it is released or K attempts fail.
+"""Reconciliation pulls: asks the host for a fresh snapshot of each Held account.
 
-None of this can change a record. An answer goes through admission like any other update.
+It asks every `pull_interval_s` (I) until the account is released. After `pull_attempts` (K) failures it stops, and the
+host is in breach of its contract. None of this can change a record: an answer is ingested like any other update.
 """
 
 import asyncio
@@ -23,16 +24,17 @@ from gateway.storage.database import Database
 ROUND_PULLS = 50  # sent at once; a host that has just held a whole book must not be flooded as well
 ANSWER_TIMEOUT_S = 10  # a host that needs longer answers 202
 
+_COLUMNS = "account_id, request_id, attempts, breached_at_ms"
 _CLOSE = "DELETE FROM pulls WHERE account_id = ANY($1::text[])"
 _OPEN = "INSERT INTO pulls (account_id, request_id, due_at_ms) SELECT *, $3 FROM unnest($1::text[], $2::text[])"
-_FAIL = """
+_COUNT_FAILURES = """
 UPDATE pulls SET attempts = least(attempts + failed.count, $3), awaited = false,
                  breached_at_ms = CASE WHEN attempts + failed.count >= $3 THEN $4::bigint END
 FROM unnest($1::text[], $2::integer[]) AS failed (id, count) WHERE account_id = failed.id AND breached_at_ms IS NULL
 RETURNING account_id, request_id, attempts, breached_at_ms
 """
 # A request that is still awaited when the next falls due was an unanswered interval.
-_CLAIM = f"""
+_CLAIM_DUE = f"""
 UPDATE pulls SET attempts = attempts + awaited::integer, awaited = true, due_at_ms = $1::bigint + $2::bigint,
                  breached_at_ms = CASE WHEN attempts + awaited::integer >= $3 THEN $1 END
 WHERE account_id = ANY(ARRAY(
@@ -46,7 +48,11 @@ WITH renewed AS (
     WHERE breached_at_ms IS NOT NULL AND ($1::text IS NULL OR account_id = $1) RETURNING 1
 ) SELECT count(*) FROM renewed
 """
-_COLUMNS = "account_id, request_id, attempts, breached_at_ms"
+_OPEN_PULLS = f"SELECT {_COLUMNS} FROM pulls WHERE account_id > $1 ORDER BY account_id LIMIT $2"
+_BREACHED_PULLS = f"""
+SELECT {_COLUMNS} FROM pulls WHERE account_id > $1 AND breached_at_ms IS NOT NULL ORDER BY account_id LIMIT $2
+"""
+_PULL_OF_ACCOUNT = f"SELECT {_COLUMNS} FROM pulls WHERE account_id = $1"
 
 
 class Pull(Struct, frozen=True, rename="camel"):
@@ -57,7 +63,7 @@ class Pull(Struct, frozen=True, rename="camel"):
 
 
 class PullChanges:
-    """What one turn's steps mean for the pulls, so that both commit together."""
+    """The pulls that one write batch opens, closes or fails, collected so that they commit with it."""
 
     def __init__(self) -> None:
         self._closed: set[str] = set()
@@ -83,7 +89,9 @@ class PullChanges:
             await connection.execute(_OPEN, list(self._opened), list(self._opened.values()), now_ms)
         if not self._failed:
             return []
-        return await connection.fetch(_FAIL, list(self._failed), list(self._failed.values()), max_attempts, now_ms)
+        return await connection.fetch(
+            _COUNT_FAILURES, list(self._failed), list(self._failed.values()), max_attempts, now_ms
+        )
 
 
 def report_breaches(rows: Iterable[asyncpg.Record]) -> None:
@@ -104,7 +112,7 @@ class Puller:
     async def send_due(self) -> bool:
         context, section = self._context, self._context.section
         interval_ms = round(section.pull_interval_s * 1_000)
-        due = await context.database.fetch(_CLAIM, context.clock.now_ms(), interval_ms, section.pull_attempts)
+        due = await context.database.fetch(_CLAIM_DUE, context.clock.now_ms(), interval_ms, section.pull_attempts)
         report_breaches(due)
         await asyncio.gather(*(self._ask(row[0], row[1]) for row in due if row["breached_at_ms"] is None))
         return len(due) == ROUND_PULLS
@@ -134,20 +142,21 @@ class Puller:
 
 
 async def open_pulls(database: Database, after: str, limit: int, *, breached: bool = False) -> list[Pull]:
-    only = "AND breached_at_ms IS NOT NULL" if breached else ""
-    sql = f"SELECT {_COLUMNS} FROM pulls WHERE account_id > $1 {only} ORDER BY account_id LIMIT $2"
+    sql = _BREACHED_PULLS if breached else _OPEN_PULLS
     return [_pull(*row) for row in await database.fetch(sql, after, limit)]
 
 
 async def pull_of(database: Database, account_id: str) -> Pull | None:
-    rows = await database.fetch(f"SELECT {_COLUMNS} FROM pulls WHERE account_id = $1", account_id)
+    rows = await database.fetch(_PULL_OF_ACCOUNT, account_id)
     return _pull(*rows[0]) if rows else None
 
 
 async def ask_again(database: Database, account_id: str | None) -> int:
-    """Gives breached pulls K more attempts, once the host has been mended. Returns how many there were."""
+    """Gives breached pulls K more attempts, once the host has been fixed. Returns how many there were."""
     async with database.transaction() as connection:
-        await connection.execute("SELECT FROM segmentation_head FOR SHARE")  # a turn locks pulls in another order
+        await connection.execute(
+            "SELECT FROM segmentation_head FOR SHARE"
+        )  # a write batch locks pulls in another order
         return int(await connection.fetchval(_ASK_AGAIN, account_id))
 
 

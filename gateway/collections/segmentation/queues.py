@@ -1,7 +1,7 @@
 """Queues with positions, as they are now or as they stood at an instant.
 
-A cursor holds the instant of its first page. So the pages of one reading are one population: none skips or repeats
-an account, however the queue changes meanwhile.
+A cursor holds the instant of its first page. So later pages show the same instant, and none skips or repeats an
+account, however the queue changes meanwhile.
 """
 
 import re
@@ -16,21 +16,22 @@ from gateway.core.params import invalid
 from gateway.storage.database import Database
 from hotpath import PriorityKey
 
-HISTORY_TIMEOUT_S = 60  # a page of the past steps over each decision that had been superseded by then
+HISTORY_TIMEOUT_S = 60  # a page of the past has to skip each decision that had been superseded by then
 
-_ORDER = "rank_minor, rank_months, account_id"
-# Each queue has indexes of its own, which a plan can use only if the statement names the queue.
-_NOW = f"""
-SELECT {_ORDER}, rule_version, record, (SELECT at_us FROM segmentation_head)
-FROM account_records WHERE queue = '{{}}' ORDER BY {_ORDER} LIMIT $1
+# Each queue has partial indexes of its own, which a plan can use only if the statement spells out the queue's name.
+_CURRENT_PAGE = """
+SELECT rank_minor, rank_months, account_id, rule_version, record, (SELECT at_us FROM segmentation_head)
+FROM account_records WHERE queue = '{queue}' ORDER BY rank_minor, rank_months, account_id LIMIT $1
 """
-_THEN = f"""
-SELECT {_ORDER}, rule_version, record FROM decisions d
-WHERE queue = '{{}}' AND decided_at_us <= $2 AND ({_ORDER}) > ($3, $4, $5)
+_PAGE_AS_OF = """
+SELECT rank_minor, rank_months, account_id, rule_version, record FROM decisions d
+WHERE queue = '{queue}' AND decided_at_us <= $2 AND (rank_minor, rank_months, account_id) > ($3, $4, $5)
   AND coalesce((SELECT decided_at_us > $2 FROM decisions WHERE account_id = d.account_id AND seq = d.seq + 1), true)
-ORDER BY {_ORDER} LIMIT $1
+ORDER BY rank_minor, rank_months, account_id LIMIT $1
 """
-_AHEAD = f"SELECT count(*) FROM accounts WHERE queue = '{{}}' AND ({_ORDER}) < ($1, $2, $3)"
+_COUNT_AHEAD = """
+SELECT count(*) FROM accounts WHERE queue = '{queue}' AND (rank_minor, rank_months, account_id) < ($1, $2, $3)
+"""
 _CURSOR = re.compile(r"(\w+)\.(\d{1,17})\.(\d{1,18})\.(\d{1,18})\.(\d{1,3})\.([A-Z0-9]{10})", re.ASCII)
 _BEFORE_ALL = (-(2**63), 0, "")
 
@@ -66,11 +67,11 @@ async def queue_page(
         at_us, passed = int(cursor[2]), int(cursor[3])
         rows = await _rows_as_of(database, queue, limit + 1, at_us, (-int(cursor[4]), -int(cursor[5]), cursor[6]))
     elif as_of_us is not None:
-        # This waits for a turn in progress, which may be dated before the instant.
+        # This waits for a write batch in progress, which may be dated before the instant.
         at_us = max(0, min(as_of_us, await database.value("SELECT at_us FROM segmentation_head FOR SHARE")))
         rows = await _rows_as_of(database, queue, limit + 1, at_us, _BEFORE_ALL)
     else:
-        rows = await database.fetch(_NOW.format(queue), limit + 1)
+        rows = await database.fetch(_CURRENT_PAGE.format(queue=queue), limit + 1)
         at_us = rows[0]["at_us"] if rows else 0
     entries = [_entry(row, position) for position, row in enumerate(rows[:limit], passed + 1)]
     following = None
@@ -84,7 +85,7 @@ async def _rows_as_of(
     database: Database, queue: str, limit: int, at_us: int, key: tuple[int, int, str]
 ) -> list[asyncpg.Record]:
     async with database.connection() as connection:
-        return await connection.fetch(_THEN.format(queue), limit, at_us, *key, timeout=HISTORY_TIMEOUT_S)
+        return await connection.fetch(_PAGE_AS_OF.format(queue=queue), limit, at_us, *key, timeout=HISTORY_TIMEOUT_S)
 
 
 def _entry(row: asyncpg.Record, position: int) -> QueueEntry:
@@ -98,4 +99,4 @@ def _entry(row: asyncpg.Record, position: int) -> QueueEntry:
 async def position_of(database: Database, record: Record) -> int | None:
     if (key := record.A.priority_key) is None:
         return None
-    return 1 + int(await database.value(_AHEAD.format(record.A.queue), *record.A.ranks, key.account_id))
+    return 1 + int(await database.value(_COUNT_AHEAD.format(queue=record.A.queue), *record.A.ranks, key.account_id))

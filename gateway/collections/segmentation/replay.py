@@ -1,7 +1,7 @@
 """Runs stored inputs through the model again. Nothing is written.
 
 A reproduction uses the rule version of the time, and any difference is a fault. A re-evaluation uses another, and a
-difference is only news.
+difference is only information.
 """
 
 from collections import Counter
@@ -21,21 +21,24 @@ from gateway.storage.database import Database
 PREFETCH_ROWS = 200  # each may hold a megabyte
 MAX_LISTED = 100  # differences in a report; the rest are counted
 
-_DECISIONS = """
+_DECISIONS_WITH_INPUTS = """
 SELECT d.account_id, d.seq, d.segment, d.classification, d.schema_version, d.rule_version, d.matched_row, d.request_id,
        d.record, raw, earlier.record AS before
 FROM decisions d
 LEFT JOIN ingestion ON ingestion.position = d.entry
 LEFT JOIN decisions earlier ON earlier.account_id = d.account_id AND earlier.seq = d.seq - 1
-WHERE {} ORDER BY d.position
 """
-_OTHER_ENTRIES = """
+_ALL_DECISIONS = f"{_DECISIONS_WITH_INPUTS} ORDER BY d.position"
+_ACCOUNT_DECISIONS = f"{_DECISIONS_WITH_INPUTS} WHERE d.account_id = $1 ORDER BY d.position"
+_ENTRIES_WITHOUT_DECISION = """
 SELECT d.position, d.account_id, d.classification, d.rule_version, raw, earlier.record AS before FROM ingestion d
 LEFT JOIN decisions earlier ON earlier.account_id = d.account_id AND earlier.seq = d.after_seq
-WHERE {} AND NOT EXISTS (
-    SELECT FROM decisions WHERE account_id = d.account_id AND seq = d.after_seq + 1 AND entry = d.position
-) ORDER BY d.position
+WHERE NOT EXISTS (
+    SELECT FROM decisions WHERE account_id = d.account_id AND seq = d.after_seq + 1 AND entry = d.position)
 """
+_ALL_OTHER_ENTRIES = f"{_ENTRIES_WITHOUT_DECISION} ORDER BY d.position"
+# `NOT decided` is the condition of the partial index by which an account's entries are found.
+_ACCOUNT_OTHER_ENTRIES = f"{_ENTRIES_WITHOUT_DECISION} AND d.account_id = $1 AND NOT decided ORDER BY d.position"
 _UNISSUED = "0" * 32  # for a step that opens a request where the stored one did not
 
 
@@ -47,7 +50,7 @@ class DecisionDifference(Struct, frozen=True, rename="camel"):
 class Reproduction(Struct, rename="camel"):
     kind: Literal["reproduction"] = "reproduction"
     decisions: int = 0
-    other_entries: int = 0  # updates that changed nothing, and must again
+    other_entries: int = 0  # updates that changed nothing, and must change nothing when replayed
     different: int = 0
     differences: list[DecisionDifference] = []
 
@@ -70,11 +73,16 @@ async def stream_rows(database: Database, sql: str, *arguments: object) -> Async
         await connection.execute("COMMIT")
 
 
-def _rows(database: Database, sql: str, account_id: str | None, indexed: str = "true") -> AsyncIterator[asyncpg.Record]:
-    """`indexed` is the condition of the index by which one account's rows are found."""
+def _decisions(database: Database, account_id: str | None) -> AsyncIterator[asyncpg.Record]:
     if account_id is None:
-        return stream_rows(database, sql.format("true"))
-    return stream_rows(database, sql.format(f"d.account_id = $1 AND {indexed}"), account_id)
+        return stream_rows(database, _ALL_DECISIONS)
+    return stream_rows(database, _ACCOUNT_DECISIONS, account_id)
+
+
+def _other_entries(database: Database, account_id: str | None) -> AsyncIterator[asyncpg.Record]:
+    if account_id is None:
+        return stream_rows(database, _ALL_OTHER_ENTRIES)
+    return stream_rows(database, _ACCOUNT_OTHER_ENTRIES, account_id)
 
 
 class RuleVersionCache:
@@ -85,7 +93,7 @@ class RuleVersionCache:
         self._known: dict[str, RuleVersion | None] = {}
 
     async def get(self, version: str) -> RuleVersion | None:
-        """None if it is missing, or is not fit to have been activated."""
+        """None if it is missing, or fails the preconditions for activation."""
         if version not in self._known:
             rows = await self._database.fetch("SELECT body FROM rule_versions WHERE version = $1", version)
             try:
@@ -101,11 +109,11 @@ async def find_differences(
     database: Database, counts: Reproduction, account_id: str | None
 ) -> AsyncIterator[DecisionDifference]:
     versions = RuleVersionCache(database)
-    async for row in _rows(database, _DECISIONS, account_id):
+    async for row in _decisions(database, account_id):
         counts.decisions += 1
         if detail := _differs(row, await versions.get(row["rule_version"]), is_decision=True):
             yield DecisionDifference(_subject(row), detail)
-    async for row in _rows(database, _OTHER_ENTRIES, account_id, "NOT decided"):
+    async for row in _other_entries(database, account_id):
         counts.other_entries += 1
         if detail := _differs(row, await versions.get(row["rule_version"]), is_decision=False):
             yield DecisionDifference(f"{row['account_id'] or 'dead letter'} entry {row['position']}", detail)
@@ -123,7 +131,7 @@ async def reproduce(database: Database, account_id: str | None = None) -> Reprod
 async def re_evaluate(database: Database, rules: RuleVersion, account_id: str | None = None) -> ReEvaluation:
     """What each stored decision would have been, from the same record and update, had `rules` been active."""
     found, moves = ReEvaluation(rules.version), Counter[tuple[str, str]]()
-    async for row in _rows(database, _DECISIONS, account_id):
+    async for row in _decisions(database, account_id):
         found.decisions += 1
         step, _ = _replay_step(row, rules)
         if step.record and (was := row["segment"]) != (would_be := step.record.A.segment):

@@ -1,4 +1,4 @@
-"""Resegmentation's routes."""
+"""Resegmentation's HTTP routes: account updates, records, queues and rule versions."""
 
 import re
 from codecs import BOM_UTF8
@@ -23,7 +23,7 @@ from gateway.core.params import invalid
 NDJSON = "application/x-ndjson"
 MAX_BODY_BYTES = 32 * 1024 * 1024  # about 140,000 updates, which are answered in well under a proxy's minute
 MAX_BODY_UPDATES = 200_000  # more than fit unless they are junk, each line of which costs a row
-MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES  # writers take turns, so more would only wait, and take memory
+MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES  # one batch is written at a time, so more would only wait, and take memory
 
 _LINE = re.compile(rb"[^\n]+")
 

@@ -58,7 +58,7 @@ def require_publishable(rules: RuleVersion) -> None:
 
 
 async def publish(database: Database, rules: RuleVersion) -> bool:
-    """Whether it was new."""
+    """Returns whether it was new."""
     require_publishable(rules)
     if await database.value(_PUBLISH, rules.version, rules):
         return True
@@ -94,7 +94,7 @@ async def activate(writer: SegmentationWriter, version: str) -> None:
     rules = await read_rules(writer.database, version)
     async with writer.begin() as batch:
         number = batch.active.number
-        # The switch retires the head's activation alone, so it would leave any later one standing.
+        # The switch retires only the head's activation, so it would leave any later one active.
         later = await batch.connection.fetch("SELECT version FROM rule_activations WHERE number > $1", number)
         require_preconditions(rules, (name for (name,) in later))
         if batch.active.rules.version == version:

@@ -99,7 +99,7 @@ class SearchIndexer:
         return int(last)
 
     async def compare(self) -> list[QueueComparison]:
-        """Brings the index up to one instant, and sets each queue's order beside PostgreSQL's at that instant."""
+        """Brings the index up to one instant, and compares each queue's order with PostgreSQL's at that instant."""
         async with locked_connection(self._database, Lock.SEARCH_INDEX):
             [(last, at_us)] = await self._database.fetch(_HEAD)
             await self._index_through(last)
@@ -115,9 +115,8 @@ class SearchIndexer:
             hits = (await self._call("POST", f"{self._alias}/_search", search))["hits"]["hits"]
             for ours, theirs in itertools.zip_longest([e.account_id for e in page.data], [hit["_id"] for hit in hits]):
                 if ours != theirs:
-                    return QueueComparison(
-                        queue, agreed, f"PostgreSQL has {ours or 'nobody'}, OpenSearch {theirs or 'nobody'}"
-                    )
+                    difference = f"PostgreSQL has {ours or 'nobody'}, OpenSearch {theirs or 'nobody'}"
+                    return QueueComparison(queue, agreed, difference)
                 agreed += 1
             if hits:
                 search["search_after"] = hits[-1]["sort"]
@@ -148,7 +147,7 @@ class SearchIndexer:
         await self._drop_unused()
 
     async def _drop_unused(self) -> None:
-        """Only those that this store made."""
+        """Deletes the indexes that this store made and that the alias does not name."""
         sql = "SELECT name FROM search_indexes WHERE name <> ALL($1::text[])"
         for (name,) in await self._database.fetch(sql, await self._aliased()):
             await self._call("DELETE", f"{name}?ignore_unavailable=true")
@@ -164,7 +163,7 @@ class SearchIndexer:
             lines = msgspec.json.Encoder().encode_lines(line for row in latest.values() for line in _action(row))
             answer = await self._call("POST", path, lines)
             for item in answer["items"] if answer["errors"] else ():
-                if "error" in item["index"] and item["index"]["status"] != 409:  # that is one it has already
+                if "error" in item["index"] and item["index"]["status"] != 409:  # it has that version already
                     raise Unavailable(f"OpenSearch refused {item['index']['_id']}: {item['index']['error']}")
             after = self._indexed_through = rows[-1]["position"]
             await self._database.fetch("UPDATE search_indexes SET position = $2 WHERE name = $1", name, after)

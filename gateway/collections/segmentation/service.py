@@ -1,4 +1,4 @@
-"""Resegmentation's part of the collections role: its routes, and the work that goes on behind them."""
+"""Resegmentation's part of the collections role: its routes and its background tasks."""
 
 import contextlib
 import functools
@@ -21,7 +21,9 @@ from gateway.storage.database import Database
 POLL_S = 0.5  # how late a pull or the start of a sweep can be
 MEASURE_EVERY_S = 5
 
-_FIGURES = "SELECT count(*), count(breached_at_ms), (SELECT count(swept_through) FROM segmentation_head) FROM pulls"
+_GAUGE_VALUES = (
+    "SELECT count(*), count(breached_at_ms), (SELECT count(swept_through) FROM segmentation_head) FROM pulls"
+)
 
 
 @contextlib.asynccontextmanager
@@ -44,6 +46,6 @@ async def open_segmentation(context: ServiceContext, chase_fields: ChaseLookup) 
 
 
 async def _measure(database: Database) -> None:
-    [figures] = await database.fetch(_FIGURES)
-    for gauge, figure in zip((metrics.HELD, metrics.BREACHES, metrics.SWEEPING), figures, strict=True):
-        gauge.set(figure)
+    [values] = await database.fetch(_GAUGE_VALUES)
+    for gauge, value in zip((metrics.HELD, metrics.BREACHES, metrics.SWEEPING), values, strict=True):
+        gauge.set(value)

@@ -11,7 +11,7 @@ from gateway.collections.segmentation.writer import SegmentationWriter, WorkingA
 from gateway.core.logs import log
 from gateway.storage.database import Database
 
-SWEEP_ACCOUNTS = 1_000  # in one turn, so that live updates wait under a tenth of a second
+SWEEP_ACCOUNTS = 1_000  # in one write batch, so that live updates wait under a tenth of a second
 DRY_RUN_PAGE_ACCOUNTS = 2_000
 
 _PAGE = """
@@ -35,7 +35,7 @@ class DryRun(Struct, frozen=True):
 
 
 async def sweep_batch(writer: SegmentationWriter) -> bool:
-    """Takes the sweep one turn further, and says whether it has further to go. Any process can take the next."""
+    """Sweeps the next batch of accounts, and says whether more remain. Any process can sweep the next one."""
     if await writer.database.value("SELECT swept_through FROM segmentation_head") is None:
         return False
     async with writer.begin() as batch:

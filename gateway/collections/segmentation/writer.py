@@ -1,4 +1,8 @@
-"""The one write path. Writers take turns, and a turn stores its entries, decisions and accounts in one commit."""
+"""Resegmentation's one write path. A batch stores its ingestion entries, decisions and accounts in one commit.
+
+Each batch first locks the single row of `segmentation_head`, so only one is written at a time. That gives decisions
+one order with no gaps, and makes a rule version's activation atomic.
+"""
 
 import asyncio
 import contextlib
@@ -16,7 +20,7 @@ from gateway.storage.locks import frozen_transaction_timeout
 
 FROZEN_AFTER_S = 10  # PostgreSQL then ends a silent writer's transaction
 
-_BEGIN = f"""
+_LOCK_HEAD = f"""
 SELECT activation, last_entry, last_decision, at_us, swept_through, {frozen_transaction_timeout(FROZEN_AFTER_S)}
 FROM segmentation_head FOR NO KEY UPDATE
 """
@@ -29,24 +33,25 @@ _DECISION_COLUMNS = (
     *("position", "account_id", "seq", "segment", "queue", "rank_minor", "rank_months", "moved", "record"),
     *("decided_at_us", "entry", "classification", "schema_version", "rule_version", "matched_row", "request_id"),
 )
-CURRENT_COLUMNS = (
-    "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version"  # copied to `accounts`
-)
+# `accounts` holds these columns of each account's latest decision.
+CURRENT_COLUMNS = "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version"
 # The inner query stands alone (OFFSET 0), or a plan made for a small table might walk the whole index of accounts.
-_FINISH = f"""
+_UPDATE_HEAD_AND_ACCOUNTS = f"""
 WITH head AS (UPDATE segmentation_head SET at_us = $1, last_entry = $2, last_decision = $3)
 INSERT INTO accounts (account_id, {CURRENT_COLUMNS})
 SELECT DISTINCT ON (account_id) account_id, {CURRENT_COLUMNS}
 FROM (SELECT account_id, {CURRENT_COLUMNS} FROM decisions WHERE position > $4 AND position <= $3 OFFSET 0) fresh
 ORDER BY account_id, seq DESC
-ON CONFLICT (account_id) DO UPDATE SET ({CURRENT_COLUMNS}) = (excluded.{CURRENT_COLUMNS.replace(", ", ", excluded.")})
+ON CONFLICT (account_id) DO UPDATE SET ({CURRENT_COLUMNS}) = (
+    excluded.position, excluded.seq, excluded.segment, excluded.queue, excluded.rank_minor, excluded.rank_months,
+    excluded.schema_version, excluded.rule_version)
 """
 
 decode_rules = msgspec.json.Decoder(RuleVersion).decode
 
 
 class WorkingAccount(Struct, gc=False):
-    """An account as a turn has it."""
+    """An account as it stands part of the way through a batch."""
 
     id: str
     seq: int = 0  # how many decisions it has
@@ -65,7 +70,7 @@ class WriteBatch:
         self.connection = connection
         self.active = active
         _, self._last_entry, self.last_decision, last_at_us, self.swept_through, _ = head
-        self.at_us: int = max(now_us, last_at_us + 1)  # a time names a turn, even if the clock steps back
+        self.at_us: int = max(now_us, last_at_us + 1)  # unique to this batch, even if the clock steps back
         self._entries: list[tuple[object, ...]] = []
         self._decisions: list[tuple[object, ...]] = []
 
@@ -80,7 +85,7 @@ class WriteBatch:
     def add_decision(
         self, account: WorkingAccount, step: Step, schema_version: str | None, entry: int | None = None
     ) -> None:
-        """Adds a decision record, and brings `account` up to it."""
+        """Adds a decision record, and updates `account` to match."""
         before, after = account.record, step.record
         assert after is not None
         if broken := broken_invariants(after, before):
@@ -100,7 +105,9 @@ class WriteBatch:
             await copy("decisions", records=self._decisions, columns=_DECISION_COLUMNS)
         if self._entries or self._decisions:
             earlier = self.last_decision - len(self._decisions)
-            await self.connection.execute(_FINISH, self.at_us, self._last_entry, self.last_decision, earlier)
+            await self.connection.execute(
+                _UPDATE_HEAD_AND_ACCOUNTS, self.at_us, self._last_entry, self.last_decision, earlier
+            )
 
 
 class SegmentationWriter:
@@ -112,8 +119,9 @@ class SegmentationWriter:
 
     @contextlib.asynccontextmanager
     async def begin(self) -> AsyncIterator[WriteBatch]:
+        """Waits for the lock, and commits what the block has added to the batch."""
         async with self._queue, self.database.transaction() as connection:
-            [head] = await connection.fetch(_BEGIN)
+            [head] = await connection.fetch(_LOCK_HEAD)
             if self._active is None or self._active.number != head["activation"]:
                 [(body, after_decision)] = await connection.fetch(_ACTIVATION, head["activation"])
                 self._active = Activation(head["activation"], decode_rules(body), after_decision)

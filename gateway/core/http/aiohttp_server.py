@@ -1,4 +1,4 @@
-"""aiohttp's low-level server, whose handlers have the whole of aiohttp's request."""
+"""The general HTTP server, on aiohttp's low-level one. Its handlers get aiohttp's full request."""
 
 import asyncio
 

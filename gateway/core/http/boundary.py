@@ -1,4 +1,4 @@
-"""What either server does around a handler: the request's id, the last boundary for errors, and the drain."""
+"""What both HTTP servers do around a handler: give the request an id, turn errors into responses, and drain."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ class RequestBoundary:
         self._in_flight += 1
         try:
             response = await self._handler(request)
-        except Exception as error:  # noqa: BLE001 - the last boundary: a bug is logged and the caller is told
+        except Exception as error:  # noqa: BLE001 - the last resort: a bug is logged and answered with 500
             response = failure_response(error, request)
         finally:
             self._in_flight -= 1

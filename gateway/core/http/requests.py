@@ -41,7 +41,7 @@ def _basic_user(encoded: str) -> str:
 
 
 def body_bytes_upper_bound(request: Request) -> int:
-    """How much `read_body` may come to hold, known before any of it is read."""
+    """The most that `read_body` can return for this request, known before any of it is read."""
     if request.content.is_eof():
         return request.content.total_bytes
     return min(request.content_length or MAX_BODY_BYTES, MAX_BODY_BYTES)

@@ -20,7 +20,7 @@ JSON_HEADS = {
 
 
 def response_head(response: Response, server_headers: dict[str, str]) -> bytes:
-    """`own` has the server's headers. Raises ValueError for a header that could be read as two."""
+    """Raises ValueError for a header that could be read as two."""
     headers = [(name, value) for name, value in response.headers.items() if name.lower() not in _FRAMING]
     is_json = isinstance(response, JsonResponse)
     if not is_json:

@@ -16,7 +16,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class JsonResponse:
-    """As much of a response as the servers use. One of aiohttp's is a large part of a request's cost."""
+    """A light stand-in for aiohttp's Response, which would be a large part of a request's cost."""
 
     __slots__ = ("body", "headers", "keep_alive", "status")
 
@@ -42,7 +42,7 @@ class JsonResponse:
 
 
 def json_response(body: Any, status: int = 200) -> Response:
-    """It takes headers, but no cookies."""
+    """Headers can be added to the result, but cookies cannot."""
     return cast(Response, JsonResponse(body if isinstance(body, bytes) else _encode(body), status))
 
 

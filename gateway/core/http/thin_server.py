@@ -1,4 +1,4 @@
-"""A server for the busy listeners, which spends far less on a request than aiohttp's does.
+"""The thin HTTP server, for the busy listeners. It spends far less CPU on a request than aiohttp's does.
 
 One task serves each connection, a request at a time, so answers are in order and a client that hangs up cancels
 nothing. The transport's callbacks only note what has happened, and wake that task. Each of its waits has a deadline,
@@ -74,7 +74,7 @@ class ThinConnection(asyncio.Protocol):
         self._server = server
         self._new_future = asyncio.get_running_loop().create_future
         self._waiter: asyncio.Future[None] | None = None
-        self.deadline_s = server.swept_s + limits.IDLE_TIMEOUT_S  # of the wait
+        self.deadline_s = server.swept_s + limits.IDLE_TIMEOUT_S  # of the current wait
         self._body_allowance = limits.MAX_UNASKED_BYTES
         self._at_eof = server.closed  # a TLS handshake can end after the server has
         self._lost = self._reading_paused = self._writing_paused = False
@@ -198,7 +198,7 @@ class ThinConnection(asyncio.Protocol):
                 await self._wait_for_drain()
             reader.next_request()
             if reader.request is not None:
-                await asyncio.sleep(0)  # so that a pipeline takes turns with other connections
+                await asyncio.sleep(0)  # so that a pipeline does not starve other connections
                 if self._lost or server.closed:
                     return
 

@@ -1,4 +1,4 @@
-"""Searches every table of a store for card numbers, by the test with which the api refuses them."""
+"""Searches every table of a store for card numbers, by the same test with which the api refuses them."""
 
 from collections.abc import AsyncIterator, Iterator
 
@@ -22,14 +22,14 @@ FROM pg_class
 WHERE relkind IN ('r', 'p', 'm') AND NOT relispartition AND relnamespace::regnamespace::text !~ '^(pg_|information_)'
 ORDER BY 1
 """
-_NAMING = ("id", "object_id", "hash")
+_ID_COLUMNS = ("id", "object_id", "hash")
 
 
 async def no_card_numbers(store: Database) -> AsyncIterator[Finding]:
     async with read_snapshot(store) as fetch:
         tables = await fetch(_TABLES)
     for table, columns in tables:
-        name = next((column for column in _NAMING if column in columns), "ctid")
+        name = next((column for column in _ID_COLUMNS if column in columns), "ctid")
         selected = ", ".join([f"{name}::text", *map(quote_identifier, columns)])
         async for rows in scan_pages(store, f"SELECT {selected} FROM {table}"):
             for subject, *values in rows:

@@ -1,7 +1,7 @@
-"""Compares every payment with the simulators' journal.
+"""Audit check that compares every payment with the sandbox's journal: the simulated providers' own record.
 
-The journal is copied to a temporary file, to be looked up by payment. Neither side stands still meanwhile, so a
-difference only makes a suspect, which is then read again on both sides.
+The journal is copied to a temporary file, to be looked up by payment. Both sides keep changing meanwhile, so a
+difference only makes a payment a suspect, which is then read again on both sides.
 """
 
 import asyncio
@@ -75,7 +75,7 @@ class JournalComparison:
                     yield entry
 
     async def _find_suspects(self) -> None:
-        """Leaves in `entries` those of no payment that it met."""
+        """Afterwards, `entries` holds only the entries of payments that no shard had."""
         ends = [await log_end(shard) for shard in self._shards]
         self._scratch.executescript(_SCRATCH)
         async for entry in self._entries():
@@ -90,7 +90,7 @@ class JournalComparison:
                         self._scratch.execute("INSERT OR IGNORE INTO suspects VALUES (?)", (history.id,))
 
     async def _unrecorded_payments(self) -> AsyncIterator[Finding]:
-        """A payment is committed before a provider hears of it, so one that is merely new is in the log by now."""
+        """A payment is committed before it is sent to a provider, so one that is merely new is in the log by now."""
         for ids in self._pages_of("entries"):
             known = {history.id for shard in self._shards for history in await read_histories(shard, ids)}
             for intent_id in sorted(set(ids) - known):
@@ -113,7 +113,7 @@ class JournalComparison:
             await asyncio.sleep(wait_s)
 
     async def _recheck(self, intent_id: str) -> list[Finding]:
-        """What is wrong by the payment as it was both before and after the journal was read is no race."""
+        """Reads the payment before and after its journal entries. A finding that holds for both reads is no race."""
         number = shard_of(intent_id)
         if number is None or number >= len(self._shards):
             return []  # reported as being on the wrong shard

@@ -1,4 +1,4 @@
-"""The list of checks, and the loop that runs them. One that cannot finish is itself a violation."""
+"""The list of `audit`'s checks, and the loop that runs them. A check that cannot finish is itself a violation."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 
@@ -22,14 +22,15 @@ from gateway.core.logs import scrub
 from gateway.events.log import TolerantLog
 from gateway.events.parked_objects import no_object_is_parked
 from gateway.inspection.audit.card_numbers import no_card_numbers
-from gateway.inspection.audit.control_checks import changes_had_two_operators, decisions_are_reproduced
+from gateway.inspection.audit.dual_control import changes_had_two_operators, reopenings_were_approved
 from gateway.inspection.audit.provider_journal import journal_comparisons
-from gateway.inspection.audit.reopenings import reopenings_were_approved
 from gateway.inspection.stores import Stores
 from gateway.operators.checks import rows_are_signed
 from gateway.operators.signatures import public_keys
 from gateway.payments.checks import stored as payments
 from gateway.payments.recovery import lost_items
+from gateway.payments.routing.replay import Replayer
+from gateway.storage.database import Database
 from gateway.webhooks import checks as webhooks
 
 
@@ -40,6 +41,8 @@ class AuditCheck(Struct, frozen=True):
 
 
 class Violation(Struct, frozen=True):
+    """A finding with its store: one line of `audit`'s output."""
+
     rule: str
     store: str
     subject: str
@@ -53,7 +56,7 @@ def list_checks(stores: Stores) -> Iterator[AuditCheck]:
     yield AuditCheck("dual control", control.name, changes_had_two_operators(control))
     if keys:
         yield AuditCheck("signatures", control.name, rows_are_signed(control, keys))
-        # The books are left out, because they stay closed without a true approval.
+        # The books are left out, because they stay closed unless the approval is valid.
         for store in filter(None, (control, *stores.shards, stores.vault, stores.collections)):
             yield AuditCheck("reopenings", store.name, reopenings_were_approved(store, keys))
     for number, shard in enumerate(stores.shards):
@@ -64,7 +67,7 @@ def list_checks(stores: Stores) -> Iterator[AuditCheck]:
         yield AuditCheck("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
         yield AuditCheck("shard map", shard.name, payments.merchants_are_on_their_shard(shard, number, control))
         yield AuditCheck("evidence", shard.name, payments.evidence_is_stored(shard, control))
-        yield AuditCheck("routing", shard.name, decisions_are_reproduced(shard, control))
+        yield AuditCheck("routing", shard.name, _routing_is_reproduced(shard, control))
         yield AuditCheck("events", shard.name, webhooks.events_follow_the_log(shard))
         yield AuditCheck("parked objects", shard.name, no_object_is_parked(shard))
         yield AuditCheck("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
@@ -100,8 +103,14 @@ def list_checks(stores: Stores) -> Iterator[AuditCheck]:
         yield AuditCheck("journal", "sandbox", journal.compare())
 
 
+async def _routing_is_reproduced(shard: Database, control: Database) -> AsyncIterator[Finding]:
+    async for difference in Replayer(control).replay([shard]):
+        if difference is not None:
+            yield Finding("routing", difference.attempt, difference.problem)
+
+
 async def _unless_dismissed(findings: AsyncIterator[Finding], stores: Stores) -> AsyncIterator[Finding]:
-    """Two operators have agreed that a restored shard will do without these payments' lost records."""
+    """Drops findings about payments whose records a restore lost, if two operators have dismissed that loss."""
     async for found in findings:
         if found.rule != "transaction_without_record" or not await lost_items.is_dismissed(
             stores.shards, found.subject
@@ -110,7 +119,7 @@ async def _unless_dismissed(findings: AsyncIterator[Finding], stores: Stores) ->
 
 
 def skipped_checks(stores: Stores) -> list[str]:
-    """What these settings give no way to check."""
+    """Says which checks cannot run with these settings."""
     needs = (
         ("Cards' tokens were", "vault", stores.vault),
         ("The ledger was", "books", stores.books),
@@ -124,7 +133,7 @@ async def run_checks(checks: Iterable[AuditCheck]) -> AsyncIterator[Violation]:
     for check in checks:
         try:
             async for found in check.findings:
-                # What is wrong in a store may be that it holds a card number.
+                # Scrubbed, since the finding may be that the store holds a card number.
                 yield Violation(found.rule, check.store, scrub(found.subject), scrub(found.detail))
         except (Unavailable, asyncpg.PostgresError) as fault:
             yield Violation("unchecked", check.store, check.name, scrub(f"this check could not finish: {fault}"))

@@ -1,4 +1,4 @@
-"""One payment as `explain` finds it from any of its ids, and the shape of what is then said about it."""
+"""Loads the payment that `explain` reports on, from any of its ids, and defines a section of the report."""
 
 from msgspec import Struct
 
@@ -13,6 +13,8 @@ from gateway.storage.database import Database
 
 
 class PaymentContext(Struct, frozen=True):
+    """What every section starts from: the payment, its records and its timers."""
+
     stores: Stores
     shard: Database
     payment: Payment

@@ -38,8 +38,8 @@ async def operations_section(context: PaymentContext) -> ReportSection:
         reference = each.provider_ref and f"the provider's {each.provider_ref}"
         remarks = (card, reference, refunded, each.doubted and "has been unknown", each.motive)
         lines.append(_operation_line(each))
-        if remarks_text := "; ".join(remark for remark in remarks if remark):
-            lines.append(f"    {remarks_text}")
+        if text := "; ".join(remark for remark in remarks if remark):
+            lines.append(f"    {text}")
     return ReportSection([_operation_data(each) for each in ordered], lines)
 
 
@@ -100,8 +100,8 @@ async def pending_section(context: PaymentContext) -> ReportSection:
 
 def _operation_line(operation: Operation) -> str:
     amount = f" of {format_money(operation.amount, operation.currency)}" if operation.amount else ""
-    remarks_text = (operation.outcome, operation.reason, operation.raw_code and f"raw code {operation.raw_code}")
-    result = ", ".join(filter(None, remarks_text))
+    text = (operation.outcome, operation.reason, operation.raw_code and f"raw code {operation.raw_code}")
+    result = ", ".join(filter(None, text))
     line = f"{operation.id}  {operation.kind}{amount} at {operation.provider}: {operation.state}"
     return f"{line} ({result})" if result else line
 

@@ -1,4 +1,4 @@
-"""The sections of a payment's story, in the order of telling. A plane adds its own with one line."""
+"""Builds `explain`'s report from its sections, in order. A store that is down spoils only its own sections."""
 
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -28,7 +28,7 @@ SECTIONS: Mapping[str, Callable[[PaymentContext], Awaitable[ReportSection]]] = {
 
 class PaymentReport(Struct, frozen=True):
     sections: dict[str, ReportSection]
-    unavailable: dict[str, str]  # why, for each section that could not be told
+    unavailable: dict[str, str]  # why, for each section that could not be read
 
 
 async def build_report(context: PaymentContext) -> PaymentReport:

@@ -1,4 +1,4 @@
-"""What the merchant was told about a payment, and when."""
+"""The section of `explain` that lists a payment's events, and each attempt to deliver them."""
 
 from gateway.inspection.explain.context import PaymentContext, ReportSection
 from gateway.webhooks.payment_trace import trace

@@ -9,7 +9,7 @@ from tests.support.collections import collections_service
 HOUR = 3_600_000
 
 
-class StillClock(Clock):
+class ManualClock(Clock):
     """Moves only when it is told to, so that times can be compared exactly."""
 
     def now_ms(self):
@@ -31,7 +31,7 @@ class Lender:
         return f"/v1/accounts/{self.account}/periods/{period}"
 
     def at(self, hours):
-        return iso(StillClock(hours * HOUR).now_ms())
+        return iso(ManualClock(hours * HOUR).now_ms())
 
     def wait_until(self, hours, ms=0):
         self.service.clock.offset_ms = hours * HOUR + ms
@@ -66,5 +66,5 @@ def lender_at():
 
 @pytest.fixture
 async def lender(postgres):
-    async with collections_service(postgres, clock=StillClock()) as service:
+    async with collections_service(postgres, clock=ManualClock()) as service:
         yield Lender(service)

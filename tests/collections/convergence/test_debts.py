@@ -1,4 +1,4 @@
-"""Nobody is chased who owes nothing: by a request, in a queue's entry, in a command or in `audit`'s eyes."""
+"""Nobody is chased who owes nothing: by a request, in a queue's entry, in a command or according to `audit`."""
 
 import asyncpg
 import pytest
@@ -54,7 +54,7 @@ async def test_an_account_with_nothing_to_collect_is_not_chased_even_for_a_faile
     assert await refusals(debtor) == [None] * 3
 
 
-async def test_an_account_that_is_up_to_date_hears_only_of_a_failure_since_it_came_out_of_arrears(debtor):
+async def test_an_up_to_date_account_is_chased_only_for_a_failure_since_it_came_out_of_arrears(debtor):
     await host_says(debtor, 1, months=0)
     assert await refusals(debtor) == [CURRENT] * 3
     await fail(debtor, "a", 100)
@@ -68,7 +68,7 @@ async def test_an_account_that_is_up_to_date_hears_only_of_a_failure_since_it_ca
 
 
 @pytest.mark.parametrize("on_the_way", [{"status": "Complaint"}, {"months": -1}, {"minor": 0, "months": 0}])
-async def test_a_cure_counts_through_any_segment_and_however_late_the_failure_is_told(debtor, on_the_way):
+async def test_a_cure_counts_through_any_segment_and_however_late_the_failure_is_reported(debtor, on_the_way):
     await host_says(debtor, 2, **on_the_way)
     await host_says(debtor, 3, months=0)
     await fail(debtor, "a", 4, made_hour=1)

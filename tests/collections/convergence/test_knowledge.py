@@ -107,7 +107,7 @@ def test_every_order_and_timing_of_up_to_four_signals_agrees_with_a_closed_form(
 
 @quick
 @given(signal_histories, times, times)
-def test_history_only_grows_and_walks_the_table(signals, one_ms, other_ms):
+def test_history_only_grows_and_follows_the_transition_table(signals, one_ms, other_ms):
     built = attempt(*signals)
     earlier, later = know(built, min(one_ms, other_ms)), know(built, max(one_ms, other_ms))
     assert later.history[: len(earlier.history)] == earlier.history

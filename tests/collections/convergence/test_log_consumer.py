@@ -78,9 +78,9 @@ class _Shard:
 async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard, lender_at, monkeypatch):
     monkeypatch.setattr(log_consumer, "CATCH_UP_S", 60)
     monkeypatch.setattr(log, "INSTALMENT_SCAN_RECORDS", 400)
-    decoded, heard, entry_of = set(), [], log_consumer.decode_entry
+    decoded, applied, entry_of = set(), [], log_consumer.decode_entry
     monkeypatch.setattr(log_consumer, "decode_entry", lambda *row: decoded.add(row[0]) or entry_of(*row))
-    monkeypatch.setattr(log_consumer, "signals_of", lambda record: heard.append(record) or signals_of(record))
+    monkeypatch.setattr(log_consumer, "signals_of", lambda record: applied.append(record) or signals_of(record))
     sent, paid = instalment()
     async with collections_service(postgres, settings=shard.settings) as service:
         lender = lender_at(service)
@@ -91,7 +91,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
     await shard.append(paid)
     async with collections_service(postgres, store=service.store, settings=shard.settings) as service:
         assert (await service.get(lender.path()))["state"] == "Resolving"
-        assert [each for each in heard if each.intent.collections] == [sent, paid], "ours were heard twice"
+        assert [each for each in applied if each.intent.collections] == [sent, paid], "ours were applied twice"
         assert decoded == {400, 800, PAGE_RECORDS + 3, PAGE_RECORDS + 4}, "only ours, and each page's last"
         confirmed = await lender_at(service).signal("EntityUpdateConfirmed", sent.intent.attempt)
         assert (confirmed["state"], confirmed["flags"]) == ("Settled", [])
@@ -105,7 +105,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
         }
 
 
-async def test_unasked_a_follower_takes_what_is_new_and_rests_after_many_payments_of_others(
+async def test_a_polling_follower_reads_new_records_and_pauses_after_many_that_are_not_instalments(
     postgres, shard, monkeypatch
 ):
     monkeypatch.setattr(log_consumer, "BUSY_PAUSE_S", 3_600)
@@ -227,4 +227,4 @@ async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, sh
         await shard.owner.execute("DELETE FROM log WHERE position = 6; ALTER TABLE log ALTER position RESTART 6")
         await shard.append(replace(paid, at_ms=paid.at_ms + 1))
         await lender.ask("ArrearsMessaging")
-        assert (await service.get(lender.path()))["state"] == "Resolving"  # the outcome has been heard
+        assert (await service.get(lender.path()))["state"] == "Resolving"  # the outcome has been applied

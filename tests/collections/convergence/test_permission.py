@@ -187,8 +187,8 @@ def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms, se
                     assert all((each.state, each.outcome) == ("Failed", "failure") for each in period.attempts.values())
                     assert segment != "NOT_PURSUABLE"
                     assert segment != "UP_TO_DATE" or (period.attempts and action is not Action.ESCALATION)
-                    heard = [s for each in built if each.id in period.attempts for s in each.signals]
-                    assert not any(s.result == "success" and s.received_ms <= at_ms for s in heard)
+                    received = [s for each in built if each.id in period.attempts for s in each.signals]
+                    assert not any(s.result == "success" and s.received_ms <= at_ms for s in received)
         assert (PERIOD in chase(account, at_ms).periods) == (may_act(account, period, Action.ARREARS, at_ms) is None)
         if may_signal_inactivity(account, period, at_ms) is None:
             assert not list(invariants.check_permission(account, period, POLICY, at_ms, True))

@@ -11,7 +11,7 @@ from tests.support.collections import collections_service
 SIGNALS = "/v1/payment-signals"
 
 
-async def breaches(service):
+async def findings(service):
     found = (
         checks.attempts_follow_their_signals(service.database),
         checks.permissions_were_justified(service.database),
@@ -66,7 +66,7 @@ async def test_an_action_is_recorded_once_and_a_later_correction_stands_beside_i
     assert await lender.ask("Escalation") is None
     await lender.notify("retry", period="2032-01", hours=61 + 48)
     assert await lender.ask("Escalation") == "AttemptUnconverged"
-    assert await breaches(service) == set()
+    assert await findings(service) == set()
 
 
 async def test_signals_may_come_in_any_order_and_flagged_attempts_are_listed(lender):
@@ -93,7 +93,7 @@ async def test_signals_may_come_in_any_order_and_flagged_attempts_are_listed(len
         await service.get("/v1/attempts/c")
     ]
     assert (await service.get("/v1/attempts/b%2F1"))["state"] == "Indeterminate"
-    assert await breaches(service) == set()
+    assert await findings(service) == set()
 
 
 async def test_bad_input_is_refused_by_name_and_changes_nothing(lender):
@@ -171,11 +171,11 @@ async def test_no_signal_can_come_between_a_decision_and_its_record(lender):
     assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
 
 
-async def test_a_process_that_freezes_in_its_turn_does_not_hold_up_the_rest_for_ever(lender):
+async def test_a_process_that_freezes_while_it_holds_the_lock_does_not_block_the_rest_for_ever(lender):
     database = lender.service.database
-    for turn in (store._LOCK_EXCLUSIVE, store._LOCK_SHARED):
+    for lock in (store._LOCK_EXCLUSIVE, store._LOCK_SHARED):
         async with database.transaction() as connection:
-            await connection.execute(turn)
+            await connection.execute(lock)
             assert await connection.fetchval("SHOW idle_in_transaction_session_timeout") == "10s"
 
 

@@ -34,9 +34,9 @@ async def test_an_operator_can_explain_try_change_and_replay_allocations(service
     await run("rules", "dry-run", status=2)
     assert "never activated" in await run("rules", "publish", "1.1", "--late", 4)
     assert (await run("rules", "dry-run", "1.1", "--json"))["moves"] == [{"from": "LATE", "to": "EARLY", "count": 1}]
-    story = await run("explain", A.lower())
+    explanation = await run("explain", A.lower())
     for part in ("number 2 in LateQueue", "Uninitialised -> LATE (schema 2.0, rules 1.0, row D5)", "Duplicate"):
-        assert part in story
+        assert part in explanation
     await run("rules", "activate", "1.1")
     await service.swept("1.1")
     assert "1.1  L = 4  schemas 2.0  active, sweep complete" in await run("rules", "list")
@@ -56,7 +56,7 @@ async def test_an_operator_can_explain_try_change_and_replay_allocations(service
     assert (await run("reproduce", A, "--json", status=1))["different"] == 2
 
 
-async def test_an_operator_can_see_what_was_set_aside(service, run):
+async def test_an_operator_can_list_dead_letters_and_pulls(service, run):
     await service.send_many([b"\x1b[2J first", b"second", update(A, status="\x1b[2J")])
     listed = await run("dead-letters", "--limit", 1)
     assert ("first" in listed, "second" in listed, "--after 1" in listed) == (True, False, True)

@@ -12,7 +12,7 @@ from tests.support.collections import as_bytes, collections_service
 A = "A000000001"
 
 
-async def test_an_update_is_answered_with_its_record_and_kept_as_it_came(service):
+async def test_an_update_is_answered_with_its_record_and_stored_as_it_came(service):
     raw = b" " + as_bytes(update()).replace(b"45000", b"45000.0") + b"\n"
     record = {
         "ing": "Synchronised",
@@ -49,7 +49,7 @@ async def test_an_update_that_changes_nothing_leaves_only_an_ingestion_entry(ser
     assert second["next"] is None
 
 
-async def test_dead_letters_are_kept_byte_for_byte_and_listed(service):
+async def test_dead_letters_are_stored_byte_for_byte_and_listed(service):
     letters = [b"\xff\x00 not json", b"", b"[]", b"[" * 50_000, as_bytes(update(seq=0)), as_bytes(update("a\0"))]
     for letter in letters:
         result = await service.send(letter)
@@ -93,7 +93,7 @@ async def test_a_body_beyond_the_limits_is_refused_whole(service, monkeypatch):
     assert (await service.ok("POST", "/v1/account-updates", data=line, expect100=True))["classification"] == "Apply"
 
 
-async def test_updates_through_two_services_at_once_take_turns(service, postgres, monkeypatch):
+async def test_updates_through_two_services_at_once_are_serialised(service, postgres, monkeypatch):
     monkeypatch.setattr(ingestion, "BATCH_UPDATES", 7)
     sent = [update(f"A00000000{n % 3}", seq, 100 * seq) for n in range(6) for seq in range(1, 31)]
     random.Random(1).shuffle(sent)

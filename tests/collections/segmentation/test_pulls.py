@@ -90,7 +90,7 @@ async def test_a_stale_or_rejected_answer_counts_once_however_it_comes(host):
         await service.send(late)
         await pull_is(service, attempts=3, breached=True)
 
-        # A second hold, even within one turn, is a new pull.
+        # A second hold, even within one write batch, is a new pull.
         results = await service.send_many([late, update(seq=9), update(seq=10, minor=-1)])
         await host.has_been_asked(3)
         await pull_is(service, attempts=0)

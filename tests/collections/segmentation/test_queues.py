@@ -5,7 +5,7 @@ from loadtests.harness.account_updates import update
 from tests.support.collections import as_bytes
 
 
-def places(entries):
+def positions_of(entries):
     return {each["accountId"]: each["position"] for each in entries}
 
 
@@ -24,20 +24,20 @@ async def test_a_queue_at_any_past_instant_is_what_the_model_made_of_it_then(ser
         wanted = {name: model.positions((r.A for r in records.values()), name) for name in ("EarlyQueue", "LateQueue")}
         held = sorted(name for name, r in records.items() if r.ing == "Held")
         wanted["HoldQueue"] = {name: position for position, name in enumerate(held, 1)}
-        assert {name: places(await service.queue(name, limit=3)) for name in wanted} == wanted
+        assert {name: positions_of(await service.queue(name, limit=3)) for name in wanted} == wanted
         past.append(((await service.get("/v1/queues/HoldQueue"))["asOf"], wanted))
     for instant, wanted in past:
-        assert {name: places(await service.queue(name, limit=4, as_of=instant)) for name in wanted} == wanted
+        assert {name: positions_of(await service.queue(name, limit=4, as_of=instant)) for name in wanted} == wanted
     assert await service.queue("LateQueue", as_of="2001-01-01T01:00:00+01:00") == []
-    assert places(await service.queue("LateQueue", as_of="9999-01-01T00:00:00Z")) == past[-1][1]["LateQueue"]
+    assert positions_of(await service.queue("LateQueue", as_of="9999-01-01T00:00:00Z")) == past[-1][1]["LateQueue"]
 
 
-async def test_the_pages_of_one_reading_are_one_population(service):
+async def test_later_pages_of_a_queue_show_the_same_instant_as_the_first(service):
     await service.send_many([update(f"A00000000{n}", 1, 900 - n) for n in range(4)])
     first = await service.get("/v1/queues/EarlyQueue", limit=2)
     await service.send_many([update("A000000000", 2, 1), update("A000000003", 2, 5_000)])
     rest = await service.queue("EarlyQueue", after=first["next"])
-    assert places(first["data"] + rest) == {f"A00000000{n}": n + 1 for n in range(4)}
+    assert positions_of(first["data"] + rest) == {f"A00000000{n}": n + 1 for n in range(4)}
 
 
 async def test_a_bad_query_is_refused_by_name(service):

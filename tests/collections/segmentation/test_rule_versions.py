@@ -13,7 +13,7 @@ from tests.support.collections import SCHEMA, collections_service
 BOOK = [update(f"A{n:09}", 1, 100, n % 6) for n in range(60)] + [update("H000000001", minor=-1)]
 
 
-async def violations(database):
+async def findings(database):
     return [each for check in checks.CHECKS.values() async for each in check(database)]
 
 
@@ -41,7 +41,7 @@ async def test_a_version_is_immutable_and_a_bad_one_is_refused_by_name(service):
     assert (await service.call("POST", "/v1/rule-versions/1.1/activate"))[1]["error"]["preconditions"] == ["P5"]
 
 
-async def test_a_dry_run_foretells_the_sweep_and_reproduction_is_not_re_evaluation(service):
+async def test_a_dry_run_predicts_the_sweep_and_reproduction_is_not_re_evaluation(service):
     await service.send_many([*BOOK, BOOK[0], b"junk"])
     await service.post("/v1/rule-versions", {"version": "1.1", "L": 5, "acceptedSchemaVersions": ["2.0"]})
     moves = [{"from": "LATE", "to": "EARLY", "count": 20}]
@@ -78,7 +78,7 @@ async def test_a_sweep_resumes_after_a_crash_and_is_safe_beside_updates(postgres
             "superseded",
             "running",
         ]
-        assert await violations(database) == []
+        assert await findings(database) == []
 
     async with (
         collections_service(postgres, store=service.store) as one,
@@ -86,7 +86,7 @@ async def test_a_sweep_resumes_after_a_crash_and_is_safe_beside_updates(postgres
     ):
         await asyncio.gather(*((one, two)[n % 2].send(update(f"A{n:09}", 2, 7, 4)) for n in range(59, 0, -3)))
         await one.swept("1.2")
-        assert await violations(one.database) == []
+        assert await findings(one.database) == []
         assert len(await one.queue("LateQueue")) == 0
         assert await one.database.value("SELECT count(*) FROM accounts WHERE rule_version <> '1.2'") == 1
         twice = "SELECT count(*) FROM decisions d JOIN decisions e ON e.account_id = d.account_id AND e.seq = d.seq - 1"
@@ -130,7 +130,7 @@ async def test_the_audit_names_the_rule_that_each_kind_of_tampering_breaks(servi
     await service.send_many([update(seq=7, months=3), update(seq=8, months=3), update(seq=1), BOOK[-1]])
     await service.activate("1.1", 4)
     await service.swept("1.1")
-    assert await violations(service.database) == []
+    assert await findings(service.database) == []
     admin = await asyncpg.connect(postgres.admin_url, database=service.store.url.rpartition("/")[2])
     await admin.execute("SET session_replication_role = replica")  # triggers do not stop this session
     tables = (*TABLES, "rule_versions", "rule_activations")
@@ -138,7 +138,7 @@ async def test_the_audit_names_the_rule_that_each_kind_of_tampering_breaks(servi
     restore = "".join(f"DELETE FROM {n}; INSERT INTO {n} OVERRIDING SYSTEM VALUE TABLE was_{n};" for n in tables)
     for rule, sql in TAMPERINGS:
         await admin.execute(sql)
-        assert rule in {each.rule for each in await violations(service.database)}, sql
+        assert rule in {each.rule for each in await findings(service.database)}, sql
         await admin.execute(restore + "ALTER TABLE rule_versions ENABLE TRIGGER append_only")
-    assert await violations(service.database) == []
+    assert await findings(service.database) == []
     await admin.close()

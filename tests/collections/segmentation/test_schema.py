@@ -48,7 +48,7 @@ def test_every_value_in_every_field_is_judged_as_the_jsonschema_package_judges_i
 
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.dictionaries(st.sampled_from(FIELDS), st.sampled_from(VALUES) | st.integers(), max_size=3))
-def test_so_are_several_odd_values_at_once(changes):
+def test_several_odd_values_at_once_are_judged_as_the_jsonschema_package_judges_them(changes):
     assert verdict(as_bytes(update() | changes)) == oracle(update() | changes)
 
 

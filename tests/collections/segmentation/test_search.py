@@ -76,7 +76,7 @@ async def test_the_service_keeps_an_index_in_the_queues_order_and_makes_it_again
         await until(agrees)
 
 
-async def test_a_check_finds_a_difference_and_a_rebuild_mends_it(service, opensearch, call, monkeypatch):
+async def test_a_check_finds_a_difference_and_a_rebuild_repairs_it(service, opensearch, call, monkeypatch):
     monkeypatch.setattr(search, "PAGE_DOCUMENTS", 4)
     await service.send_many(book(1) + book(2))
     async with search.open_indexer(OpenSearch(opensearch, "checked"), service.database) as indexer:

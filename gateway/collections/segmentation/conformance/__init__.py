@@ -1,1 +1,1 @@
-"""The fixtures F1 to F21 and the tie, as a suite for the library or for any implementation of the routes."""
+"""The conformance suite: fixtures F1 to F21 and a tie-break, run against the library or any service."""

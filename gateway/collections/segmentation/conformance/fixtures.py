@@ -1,4 +1,4 @@
-"""The fixtures, and the run. What is expected is written out here, and never worked out by the model under test."""
+"""The fixtures and their runner. What is expected is written out here, and never worked out by the model under test."""
 
 import functools
 import hashlib

@@ -25,7 +25,7 @@ SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError)  # another i
 
 
 class FixtureMismatch(Exception):
-    """The subject did not do what a fixture says."""
+    """The implementation did not do what a fixture says."""
 
 
 class Implementation(Protocol):
@@ -35,7 +35,7 @@ class Implementation(Protocol):
     async def positions(self, queue: model.allocation.Queue) -> dict[str, int]: ...
     async def activate(self, rules: RuleVersion) -> None: ...
     async def attempts(self, account_id: str) -> int | None:
-        """How many attempts of its pull have failed, or None if the subject has no way to say."""
+        """How many attempts of its pull have failed, or None if it has no way to say."""
 
 
 class LibraryImplementation:

@@ -1,4 +1,4 @@
-"""The admission rule: whether an update may change an account's record. `process` is F, and `activate` is G."""
+"""The admission rule: whether an update may change an account's record, and what a new rule version does to it."""
 
 from typing import Any, Literal
 
@@ -14,19 +14,21 @@ Classification = Literal["DeadLetter", "Stale", "Rejected", "Duplicate", "Confli
 
 
 class Record(Struct, frozen=True, rename="camel", gc=False):
-    """r. An account that has none is Uninitialised."""
+    """The state of one account. An account that has no record is Uninitialised."""
 
     ing: Literal["Synchronised", "Held"]
-    S: State | None
-    last: int
+    S: State | None  # the last state that was applied
+    last: int  # its hostSeq
     last_hash: str | None
     last_src: Literal["Ordinary", "Reconciliation"] | None
-    hold_seq: int
-    open_requests: tuple[str, ...]
+    hold_seq: int  # while Held, the lowest hostSeq that can release it
+    open_requests: tuple[str, ...]  # the ids of reconciliation pulls
     A: Allocation
 
 
 class Step(Struct, frozen=True, gc=False):
+    """The result of applying one update, or one rule activation, to a record."""
+
     classification: Classification
     record: Record | None  # afterwards
     decided: bool = False  # whether it calls for a decision record, and not only an ingestion entry
@@ -43,37 +45,40 @@ def process(before: Record | None, update: Update | Unreadable, rules: RuleVersi
     """`request_id` is used only if this step has to open a reconciliation request."""
     if isinstance(update, Unreadable):
         return Step("DeadLetter", before, reason=update.problem)
-    r, n, state = before or _BLANK, update.host_seq, update.state
-    recon = update.request_id in r.open_requests
+    r, host_seq, state = before or _BLANK, update.host_seq, update.state
+    answers_pull = update.request_id in r.open_requests
 
-    if n < r.last:
-        return Step("Stale", r, failed_pull=recon)
+    if host_seq < r.last:
+        return Step("Stale", r, failed_pull=answers_pull)
     if state is None or update.schema_version not in rules.accepted_schema_versions:
         reason = update.problem or f"Rule version {rules.version} does not accept schema {update.schema_version}."
-        return _hold(r, n, "Rejected", request_id, reason, recon)
-    h = hash_of(state)
-    if n == r.last and not recon:
-        if h == r.last_hash:
+        return _hold(r, host_seq, "Rejected", request_id, reason, answers_pull)
+    digest = hash_of(state)
+    if host_seq == r.last and not answers_pull:
+        if digest == r.last_hash:
             return Step("Duplicate", r)
         if r.last_src == "Reconciliation":
             return Step("Stale", r)
-        return _hold(r, n, "Conflict", request_id, f"hostSeq {n} has already come with another state.", recon)
+        reason = f"hostSeq {host_seq} has already come with another state."
+        return _hold(r, host_seq, "Conflict", request_id, reason, answers_pull)
 
-    source: Literal["Ordinary", "Reconciliation"] = "Reconciliation" if recon else "Ordinary"
-    if n < r.hold_seq:
-        after = Record("Held", state, n, h, source, r.hold_seq, r.open_requests, HOLD)
+    source: Literal["Ordinary", "Reconciliation"] = "Reconciliation" if answers_pull else "Ordinary"
+    if host_seq < r.hold_seq:
+        after = Record("Held", state, host_seq, digest, source, r.hold_seq, r.open_requests, HOLD)
         return Step("Apply", after, after != r)
     row, allocation = evaluate(table(rules.late_months), update.account_id, state)
-    return Step("Apply", Record("Synchronised", state, n, h, source, 0, (), allocation), True, row)
+    return Step("Apply", Record("Synchronised", state, host_seq, digest, source, 0, (), allocation), True, row)
 
 
-def _hold(r: Record, n: int, outcome: Classification, request_id: str, reason: str, recon: bool) -> Step:
+def _hold(r: Record, host_seq: int, outcome: Classification, request_id: str, reason: str, answers_pull: bool) -> Step:
     issued = None if r.open_requests else request_id
-    after = replace(r, ing="Held", hold_seq=max(r.hold_seq, n), open_requests=r.open_requests or (request_id,), A=HOLD)
-    return Step(outcome, after, after != r, issued=issued, failed_pull=recon, reason=reason)
+    open_requests = r.open_requests or (request_id,)
+    after = replace(r, ing="Held", hold_seq=max(r.hold_seq, host_seq), open_requests=open_requests, A=HOLD)
+    return Step(outcome, after, after != r, issued=issued, failed_pull=answers_pull, reason=reason)
 
 
 def activate(r: Record, account_id: str, rules: RuleVersion) -> Step:
+    """Allocates the account again under a newly activated rule version. A Held account stays as it is."""
     if r.ing == "Held" or r.S is None:
         return Step("RuleActivation", r)
     row, allocation = evaluate(table(rules.late_months), account_id, r.S)

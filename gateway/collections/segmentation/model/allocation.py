@@ -1,4 +1,4 @@
-"""The decision model, R(v): each admitted state has exactly one allocation."""
+"""The decision table, which gives each admitted state exactly one allocation under a rule version."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ _NO_END = 2**63 - 1
 
 
 class Allocation(Struct, frozen=True, rename="camel", gc=False):
-    """A."""
+    """An account's segment, and its queue and priority if it has them."""
 
     segment: Segment
     eligible: bool
@@ -88,6 +88,6 @@ def evaluate(rows: Sequence[RuleRow], account_id: str, state: State) -> tuple[st
 
 
 def positions(population: Iterable[Allocation], queue: Queue) -> dict[str, int]:
-    """Pos(a, Q): one more than the number of smaller keys in the queue. An account with no key has none."""
+    """Each account's position in the queue, from 1, in order of priority key. An account with no key has none."""
     keys = sorted(each.priority_key for each in population if each.queue == queue and each.priority_key is not None)
     return {key.account_id: position for position, key in enumerate(keys, 1)}

@@ -1,4 +1,4 @@
-"""Reads JSON so that the result depends on the bytes alone: not on rounding, the stack's depth or a key's place."""
+"""Reads JSON so that the result depends on the bytes alone: not on rounding, the stack's depth or the order of keys."""
 
 import json
 import re

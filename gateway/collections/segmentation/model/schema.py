@@ -1,4 +1,4 @@
-"""The constraint schema, C(v): what an account update may contain, and what each field means."""
+"""The schema of account updates: what one may contain, and what each field means."""
 
 import calendar
 import re
@@ -67,7 +67,7 @@ class _Version2(Struct, rename="camel", forbid_unknown_fields=True, gc=False):
 
 
 class State(Struct, frozen=True, rename="camel", gc=False):
-    """S: the four fields that an allocation can depend on."""
+    """The four fields that an allocation can depend on."""
 
     currency: str
     pursuable_minor: int
