@@ -28,7 +28,8 @@ def shorten(monkeypatch):
 
 
 def open_connections():
-    return sum(task.get_coro().__qualname__ == "Connection._run" for task in asyncio.all_tasks())
+    serving_code = thin_server.ThinConnection._run.__code__
+    return sum(task.get_coro().cr_code is serving_code for task in asyncio.all_tasks())
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import requests
 
 from gateway.core.ids import child_id, created_ms, id_at
+from gateway.events.compression import pack
 from tests.support import stored
 from tests.support.shop import VISA, Shop, refused
 
@@ -260,8 +261,10 @@ def a_merchant_moved_without_its_objects(shop):
 @plants("wrong_shard", "is not an id of shard 0")
 def an_id_of_another_shard(shop):
     ours, foreign = shop.v1.customers.create().id, id_at("cus_", 1, 1)
-    stored.forge(shop.stack, ours, lambda records: records[0]["subject"].update(id=foreign))
-    sql(shop, "UPDATE log SET object_id = $2 WHERE object_id = $1", ours, foreign)
+    [record] = stored.records(shop.stack, ours)
+    record["subject"]["id"] = foreign
+    # In one statement, or the dispatcher could read a row that disagrees with its record, and park it.
+    sql(shop, "UPDATE log SET object_id = $2, packed = $3 WHERE object_id = $1", ours, foreign, pack(record))
     sql(shop, "UPDATE customers SET id = $2 WHERE id = $1", ours, foreign)
     sql(shop, "UPDATE idempotency_keys SET object_id = $2 WHERE object_id = $1", ours, foreign)
     return foreign
