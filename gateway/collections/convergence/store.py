@@ -33,9 +33,9 @@ from gateway.storage.locks import Lock, frozen_transaction_timeout
 FROZEN_AFTER_S = 10  # PostgreSQL then ends a silent lock holder's transaction
 OVERDUE_PER_COMMIT = 500  # so that requests to act wait only briefly behind the timer
 
-_LOCK_EXCLUSIVE = (
-    f"SELECT pg_advisory_xact_lock({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}"
-)
+_LOCK_EXCLUSIVE = f"""
+SELECT pg_advisory_xact_lock({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}
+"""
 _LOCK_SHARED = f"""
 SELECT pg_advisory_xact_lock_shared({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}
 """
