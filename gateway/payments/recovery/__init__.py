@@ -1,6 +1,6 @@
-"""Brings back into a restored shard what other stores remember of its lost payments.
+"""Rebuilds the payments that a restored shard has lost, from what other stores still hold about them.
 
-Each store's memory of an operation or a dispute is a *trace*. A payment's traces are merged, and the payment is then
-taken through the ordinary lifecycle, one record at a time, until it agrees with them. So the log's readers need know
-nothing of recovery, and a second run finds nothing left to do. What does not fit is kept as a *lost item*.
+What one store holds about one operation or dispute is a *trace*. A payment's traces are merged, and the payment is
+taken through the ordinary lifecycle, one record at a time, until it agrees with them. So the log's readers need no
+special case for recovery, and a second run finds nothing to do. What cannot be rebuilt is stored as a *lost item*.
 """

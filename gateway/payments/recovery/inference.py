@@ -1,4 +1,4 @@
-"""What a payment's traces imply of one another. Pure. A refund, say, shows that its attempt was paid."""
+"""Infers what a payment's traces imply about one another. A refund, for example, shows that its attempt was paid."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -72,7 +72,7 @@ def _order(trace: Trace) -> tuple[int, int]:
 
 
 def _capture_of(attempt: Trace, steps: Sequence[Trace]) -> Trace | None:
-    """The one that took a hold's money. If only the ledger knows of it, its id is lost, and it is given another."""
+    """The capture that took a hold's money. If only the ledger knows of it, its id is lost, so it gets a new one."""
     ending = "reversed" if attempt.ending == "reversed" else "succeeded"
     if steps and (last := steps[-1]).kind == "capture" and last.ending != "failed":
         if last.ending in (None, "succeeded"):
@@ -87,13 +87,13 @@ def _capture_of(attempt: Trace, steps: Sequence[Trace]) -> Trace | None:
 
 
 def fee_unit_for(attempt: Trace) -> int:
-    """Its currency's, unless the books have a finer fee, as the first release charged."""
+    """The unit to which fees are rounded: the currency's, unless the books show an older, finer rounding."""
     unit = FEE_UNITS.get(attempt.currency, 1)
     return 1 if (attempt.fee or 0) % unit or (attempt.tax or 0) % unit else unit
 
 
 def terms_for(attempt: Trace, present: FeeTerms) -> FeeTerms:
-    """The merchant's present terms or, if they have changed since, some that give what the books have."""
+    """The merchant's present fee terms or, if those have changed, terms that reproduce the fee in the books."""
     terms = replace(present, hold_days=present.hold_days if attempt.hold_days is None else attempt.hold_days)
     captured, fee, tax = attempt.captured, attempt.fee, attempt.tax
     if not captured or fee is None:

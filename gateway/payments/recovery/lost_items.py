@@ -1,4 +1,4 @@
-"""What a recovery could not bring back. While money may depend on an item, it blocks what could repeat it."""
+"""Stores what a recovery could not rebuild. An item that may have moved money blocks whatever could repeat it."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -57,12 +57,12 @@ async def store(shard: Database, recovery: int, items: Sequence[LostItem]) -> No
 
 
 async def delete_recovered(shard: Database, recovery: int) -> None:
-    """Those that an earlier run kept, and that a later one has brought back."""
+    """Deletes the items of an earlier run that a later one has recovered."""
     await shard.fetch(_DELETE_RECOVERED, recovery)
 
 
 async def lost_in(shard: Database, recovery: int) -> AsyncIterator[LostItem]:
-    """And any that an earlier recovery has left blocking."""
+    """Yields one recovery's items, and any from an earlier recovery that still block."""
     after = ""
     while rows := await shard.fetch(_OF_RECOVERY, recovery, after, PAGE_ROWS):
         after = rows[-1][0]
@@ -79,7 +79,7 @@ async def dismiss(shard: Database, ids: Sequence[str], approval: Struct) -> None
 
 
 async def written_off(shards: Sequence[Database]) -> set[str]:
-    """The ids of those that no money depends on, or that operators have dismissed."""
+    """The ids of the items that moved no money, or that operators have dismissed."""
     return {item for shard in shards for (item,) in await shard.fetch(_WRITTEN_OFF)}
 
 

@@ -1,4 +1,4 @@
-"""One run of a closed shard's recovery: gather what is remembered, commit what fits, and keep what does not."""
+"""One run of a shard's recovery: gathers traces, commits the payments that they rebuild, and lists the lost items."""
 
 import asyncio
 import contextlib
@@ -42,7 +42,7 @@ class ShardRecovery:
         scratch: RecoveryScratch,
         closed_ms: int,
     ) -> None:
-        """`terms` has those of each merchant of this shard. `closed_ms` is a business time."""
+        """`number` is the run's. `terms` are by merchant, and `closed_ms` is a business time."""
         self._closed_ms = closed_ms
         self._engine = engine
         self._shard = shard
@@ -53,7 +53,10 @@ class ShardRecovery:
         self._about_damaged: set[str] = set()  # callbacks, by hash
 
     async def gather(self, booked: AsyncIterator[Trace], cache: Cache, since_ms: int) -> None:
-        """`since_ms` is a real time. Business time is never behind that, so it serves for both."""
+        """Copies the books' traces, Redis's key records, unanswered calls and callbacks into the scratch file.
+
+        `since_ms` is a real time. Business time is never behind real time, so it is a safe lower bound for both.
+        """
         scratch = self._scratch
         async for trace in booked:
             scratch.add_trace(trace)
@@ -72,18 +75,18 @@ class ShardRecovery:
             self._add_notices(callback)
 
     async def apply(self) -> None:
-        """What does not fit at first may once the callbacks have been heard, as when one frees a refund's amount."""
+        """Makes two passes, because a callback may resolve a trace's conflict, as when it frees a refund's amount."""
         for ids in self._scratch.payments():
-            await asyncio.gather(*map(self._try, ids))
+            await asyncio.gather(*map(self._first_pass, ids))
         await self._apply_notices()
         await lost_items.delete_recovered(self._shard.database, self._number)
         for ids in self._scratch.payments():
-            for intent_id in ids:  # in turn, since two of them may be after one order
-                await self._store_lost(await self._try_finally(intent_id))
+            for intent_id in ids:  # one at a time, since two of them may claim one order
+                await self._store_lost(await self._last_pass(intent_id))
         await self._apply_notices()
         await self._store_lost_requests()
         for page in self._scratch.notices():
-            # Word of an operation that the shard has, and can read, came from the wrong provider.
+            # A leftover notice about an operation that the shard has, and can read, came from the wrong provider.
             owners = await asyncio.gather(*[self._engine.locate(each.notice.reference or "") for each in page.values()])
             pairs = zip(page.values(), owners, strict=True)
             unmatched = [each for each, owner in pairs if owner is None or each.hash in self._about_damaged]
@@ -97,12 +100,12 @@ class ShardRecovery:
                         origin = callback.provider, callback.hash, callback.received_ms, callback.state == "applied"
                         self._scratch.add_notice(StoredNotice(notice, *origin))
 
-    async def _try(self, intent_id: str) -> None:
+    async def _first_pass(self, intent_id: str) -> None:
         with contextlib.suppress(OrderHeld):
             if not await self._rebuild(intent_id):
                 self._scratch.payment_done(intent_id)
 
-    async def _try_finally(self, intent_id: str) -> list[LostItem]:
+    async def _last_pass(self, intent_id: str) -> list[LostItem]:
         try:
             conflicts = await self._rebuild(intent_id)
         except OrderHeld:
@@ -121,7 +124,7 @@ class ShardRecovery:
         ]
 
     async def _rebuild(self, intent_id: str, *, with_order: bool = True) -> list[tuple[Trace, str]]:
-        """Gives the traces that do not fit, with why."""
+        """Commits records until the payment agrees with its traces. Returns each conflicting trace, with why."""
         engine, shard, scratch = self._engine, self._shard, self._scratch
         traces = [with_notices(each, scratch.notices_about(each)) for each in merge(scratch.traces(intent_id))]
 
@@ -160,7 +163,7 @@ class ShardRecovery:
             self._scratch.notices_done(number for number, location in zip(page, locations, strict=True) if location)
 
     async def _locate(self, stored: StoredNotice) -> tuple[Shard, str, str, str] | None:
-        """A damaged payment can hear nothing, so word of it is kept as unplaced."""
+        """Returns None for a damaged payment too, so that its notice becomes a lost item."""
         try:
             location = await self._callbacks.find(stored.provider, stored.notice)
             if location and location[0] is self._shard:
@@ -179,7 +182,7 @@ class ShardRecovery:
                 await self._callbacks.apply(StoredCallback(stored.hash, stored.provider, None, b""), notice)
 
     async def _store_lost_requests(self) -> None:
-        """A request whose key has not come back with its operation can be refused, though not answered."""
+        """Stores the idempotency keys that were not recovered, so that their retries are refused and not run."""
         now_ms = self._engine.clock.now_ms()
         for page in self._scratch.key_records():
             stored = await asyncio.gather(*[self._shard.key(key.digest) for key, _ in page])
@@ -205,20 +208,20 @@ def _may_have_moved(trace: Trace) -> bool:
 def _lost_requests(key_record: IdempotencyRecord) -> list[LostItem]:
     cause, prefix = "what a request did to it is not known", key_record.object_id.partition("_")[0]
     others = [each for each in key_record.operations if each.is_own and (prefix != "pi" or not kind_of(each.kind))]
-    location = key_record.at_ms, False, key_record.merchant, key_record.object_id
+    common = key_record.at_ms, False, key_record.merchant, key_record.object_id
     return [
         LostItem(
             key_record.object_id, _OBJECTS.get(prefix, "object"), cause, key_record.at_ms, False, key_record.merchant
         ),
         *[
-            LostItem(each.id, each.kind if prefix == "pi" else _KINDS["setatt"], "it moved no money", *location)
+            LostItem(each.id, each.kind if prefix == "pi" else _KINDS["setatt"], "it moved no money", *common)
             for each in others
         ],
     ]
 
 
 def _unmatched_item(stored: StoredNotice) -> LostItem | None:
-    """For word of an operation that no store can tie to an intent. One that was never ours to apply is left alone."""
+    """The lost item for a notice that no store can tie to an intent. None if it was never about one of ours."""
     notice = stored.notice
     if notice.reference and shard_of(notice.reference) is not None:
         name, at_ms = notice.reference, created_ms(notice.reference)

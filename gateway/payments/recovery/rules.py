@@ -1,4 +1,4 @@
-"""The next record that brings a payment nearer to what other stores remember of it. Pure."""
+"""Decides the next record that brings a payment closer to its traces. It does no I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
@@ -26,7 +26,7 @@ _STARTS: Mapping[str, Signal] = {
 
 
 class TraceConflict(Exception):
-    """A trace cannot be true of the payment as the shard has it, or says too little. The message says which."""
+    """A trace contradicts the payment as the shard has it, or is too incomplete. The message says which."""
 
 
 class RecoveryStep(Struct, frozen=True):
@@ -35,13 +35,13 @@ class RecoveryStep(Struct, frozen=True):
 
 
 class RemainingConflicts(Struct, frozen=True):
-    """There is nothing more to commit."""
+    """There is nothing more to commit. `found` has the traces that could not be applied, each with why."""
 
     found: list[tuple[Trace, str]]
 
 
 def blank_payment(trace: Trace) -> Payment:
-    """Stands for an intent that the shard lacks, until its first attempt gives it an amount."""
+    """A placeholder for an intent that the shard lacks. Its first attempt gives it an amount."""
     return Payment(Intent(trace.intent, trace.merchant, 0, Status.REQUIRES_PAYMENT_METHOD, 0, trace.currency))
 
 
@@ -66,7 +66,7 @@ def next_change(
         if trace.ending == "reversed" and (after := _reverse_capture(payment, trace, cause, limits)):
             return RecoveryStep(after)
     for operation in open_operations(payment):
-        if operation.state is State.SENDING:  # even one with no handle, which it may have been given since the copy
+        if operation.state is State.SENDING:  # even with no handle: it may have got one after the backup
             return RecoveryStep(
                 outcomes.apply_result(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
             )
@@ -76,9 +76,9 @@ def next_change(
 def applicable_notice(
     payment: Payment, operation_id: str, notice: Notice, received_ms: int, closed_ms: int
 ) -> Notice | None:
-    """What remains of a stored callback's notice, now that the payment has been given what came after it.
+    """Adjusts or drops a stored callback's notice that the recovered payment has already moved past.
 
-    A win that is later than `closed_ms` was heard from these same callbacks, which come in their order.
+    A win that is later than `closed_ms` came from these same callbacks, which are applied in order.
     """
     operation, update = payment.operation(operation_id), notice.dispute
     if update is not None:
@@ -87,12 +87,12 @@ def applicable_notice(
                 dispute.from_file and dispute.amount == update.amount
             )
             if is_same and dispute is payment.disputes[-1] and received_ms <= (dispute.won_ms or 0) <= closed_ms:
-                # Or a stage that it went through before the win would pass for a challenge of that win.
+                # Otherwise a stage from before the win would look like a second chargeback.
                 return replace(notice, dispute=replace(update, status="won"))
     elif operation.state is State.FAILED and (operation.kind is Step.REFUND or operation.resubmitting):
         is_approval = approves(notice) or (notice.submission is not None and not notice.submission.rejected)
         if is_approval and received_ms <= max(operation.moved_ms or 0, operation.since_ms):
-            return None  # it was reversed afterwards, and this would pass for the provider's contradiction of that
+            return None  # it was reversed afterwards, and this approval would look like a contradiction
     return notice
 
 
@@ -142,7 +142,7 @@ def _failure(trace: Trace) -> Result:
 
 
 def _fail_previous_attempt(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
-    """A later attempt shows that the one before it was declined, or was called off."""
+    """A later attempt shows that the one before it was declined or voided."""
     if not (attempts := open_operations(payment, Step.AUTHORIZE)) or attempts[0].doubted or attempts[0].resubmitting:
         return None
     if voids := open_operations(payment, Step.VOID):
@@ -206,7 +206,7 @@ def _end_operation(payment: Payment, operation: Operation, trace: Trace, then: C
         if trace.ending == "succeeded" and operation.kind is not Step.REFUND and not operation.resubmitting:
             raise TraceConflict("it succeeded, and the shard has since ended it as failed")
         return None
-    # Word of its success may be from before the card scheme rejected it.
+    # For an operation that is being resubmitted, a trace of success may predate the card scheme's rejection.
     if operation.state in OPEN_STATES and not operation.resubmitting:
         if trace.ending == "failed":
             return outcomes.apply_result(payment, trace.id, _failure(trace), then, limits)

@@ -30,7 +30,7 @@ class RecoveryRun(Struct, frozen=True):
 
 
 async def begin(shard: Database, losses: Sequence[StoreLoss]) -> int:
-    """Or takes up again the one for these losses. Gives its number."""
+    """Begins a run, or resumes the one for these losses. Returns its number."""
     return int(await shard.value(_BEGIN, [each.id for each in losses]))
 
 
@@ -39,6 +39,6 @@ async def finish(shard: Database, number: int) -> None:
 
 
 async def last_finished(shard: Database, losses: Sequence[StoreLoss]) -> RecoveryRun | None:
-    """Of those that covered all of these losses."""
+    """The latest finished run that covered all of these losses."""
     rows = await shard.fetch(_LAST, [each.id for each in losses])
     return RecoveryRun(*rows[0]) if rows else None

@@ -1,4 +1,4 @@
-"""All that a recovery has gathered, in a temporary file that goes when the process does."""
+"""Holds all that a recovery has gathered in a temporary SQLite file, which is deleted when the process ends."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ PRAGMA journal_mode = OFF;
 CREATE TABLE payments (intent TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE traces (intent TEXT, body BLOB);
 CREATE INDEX traces_intent ON traces (intent);
-CREATE TABLE marks (body BLOB);
+CREATE TABLE key_records (body BLOB);
 CREATE TABLE digests (body BLOB);
 CREATE TABLE notices (provider TEXT, reference TEXT, handle TEXT, ref TEXT, body BLOB, waits INTEGER DEFAULT 1);
 CREATE INDEX notices_reference ON notices (reference);
@@ -29,6 +29,10 @@ _ABOUT = """
 SELECT body FROM notices
 WHERE provider = ?1 AND (reference = ?2 OR (reference IS NULL AND (handle IN (?3, ?4) OR ref = ?3))) ORDER BY rowid
 """
+_PAYMENTS = f"SELECT intent FROM payments WHERE intent > ? ORDER BY intent LIMIT {PAGE_ITEMS}"
+_NOTICES = f"SELECT rowid, body FROM notices WHERE waits AND rowid > ? ORDER BY rowid LIMIT {PAGE_ITEMS}"
+_KEY_RECORDS = f"SELECT rowid, body FROM key_records WHERE rowid > ? ORDER BY rowid LIMIT {PAGE_ITEMS}"
+_DIGESTS = f"SELECT rowid, body FROM digests WHERE rowid > ? ORDER BY rowid LIMIT {PAGE_ITEMS}"
 
 
 class StoredNotice(Struct, frozen=True):
@@ -58,12 +62,12 @@ class RecoveryScratch:
         self._file.execute("INSERT OR IGNORE INTO payments VALUES (?)", (intent_id,))
 
     def add_trace(self, trace: Trace) -> None:
-        """Add those that are most to be believed first."""
+        """Add the most reliable store's traces first, since `merge` prefers the earlier of two."""
         self.add_payment(trace.intent)
         self._file.execute("INSERT INTO traces VALUES (?, ?)", (trace.intent, _encode(trace)))
 
     def add_key_record(self, key: KeyRow, key_record: IdempotencyRecord) -> None:
-        self._file.execute("INSERT INTO marks VALUES (?)", (_encode((key, key_record)),))
+        self._file.execute("INSERT INTO key_records VALUES (?)", (_encode((key, key_record)),))
 
     def add_digest(self, digest: bytes, intent_id: str) -> None:
         self._file.execute("INSERT INTO digests VALUES (?)", (_encode(KeyRow(digest, b"", intent_id, "")),))
@@ -74,9 +78,9 @@ class RecoveryScratch:
         self._file.execute("INSERT INTO notices VALUES (?, ?, ?, ?, ?, 1)", (stored.provider, *names, _encode(stored)))
 
     def payments(self) -> Iterator[list[str]]:
-        """Those that are not done, oldest first."""
-        sql, after = f"SELECT intent FROM payments WHERE intent > ? ORDER BY intent LIMIT {PAGE_ITEMS}", ""
-        while ids := [intent_id for (intent_id,) in self._file.execute(sql, (after,))]:
+        """Pages of the intents that are not done yet, oldest first."""
+        after = ""
+        while ids := [intent_id for (intent_id,) in self._file.execute(_PAYMENTS, (after,))]:
             yield ids
             after = ids[-1]
 
@@ -92,23 +96,23 @@ class RecoveryScratch:
         return [_decode_notice(body).notice for (body,) in rows]
 
     def notices(self) -> Iterator[dict[int, StoredNotice]]:
-        """Those that are not done, by number, in the order of their coming."""
-        for page in self._pages("notices WHERE waits AND"):
+        """Pages of the notices that are not done yet, by number, in order of arrival."""
+        for page in self._pages(_NOTICES):
             yield {number: _decode_notice(body) for number, body in page}
 
     def notices_done(self, numbers: Iterable[int]) -> None:
         self._file.executemany("UPDATE notices SET waits = 0 WHERE rowid = ?", [(each,) for each in numbers])
 
     def key_records(self) -> Iterator[list[tuple[KeyRow, IdempotencyRecord]]]:
-        for page in self._pages("marks WHERE"):
+        for page in self._pages(_KEY_RECORDS):
             yield [_decode_key_record(body) for _, body in page]
 
     def digests(self) -> Iterator[list[KeyRow]]:
-        for page in self._pages("digests WHERE"):
+        for page in self._pages(_DIGESTS):
             yield [_decode_key(body) for _, body in page]
 
-    def _pages(self, among: str) -> Iterator[list[tuple[int, bytes]]]:
-        sql, after = f"SELECT rowid, body FROM {among} rowid > ? ORDER BY rowid LIMIT {PAGE_ITEMS}", 0
+    def _pages(self, sql: str) -> Iterator[list[tuple[int, bytes]]]:
+        after = 0
         while page := self._file.execute(sql, (after,)).fetchall():
             yield page
             after = page[-1][0]

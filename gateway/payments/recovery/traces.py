@@ -1,4 +1,4 @@
-"""What one store remembers of one operation or dispute, and how several such memories are merged. Pure."""
+"""A trace is what one store holds about one operation or dispute. This builds and merges traces, with no I/O."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
@@ -25,7 +25,7 @@ _KINDS: dict[Step, TraceKind] = {
 
 
 class Trace(Struct, frozen=True, omit_defaults=True):
-    """None is what this store does not know."""
+    """A field is None if this store does not know it."""
 
     id: str
     kind: TraceKind
@@ -54,12 +54,12 @@ class Trace(Struct, frozen=True, omit_defaults=True):
 
 
 def kind_of(step: Step) -> TraceKind | None:
-    """None for an answer to a dispute, which moves no money. The dispute's own news tells how that went."""
+    """None for an answer to a dispute, which moves no money. The dispute's own trace has its result."""
     return _KINDS.get(step)
 
 
 def traces_of_key_record(key: KeyRow, key_record: IdempotencyRecord) -> Iterator[Trace]:
-    """Each has the outcome that the merchant was told. Left open, it could be ended by a contrary callback."""
+    """Each trace has the outcome that the merchant saw. If left open, a contrary callback could end it."""
     if not key_record.object_id.startswith("pi_"):
         return
     owner = key_record.object_id, key_record.merchant
@@ -85,7 +85,7 @@ def traces_of_key_record(key: KeyRow, key_record: IdempotencyRecord) -> Iterator
 
 
 def merge(traces: Iterable[Trace]) -> list[Trace]:
-    """One for each operation and dispute. Where two differ, the first is believed, except in how far it has got."""
+    """One trace for each operation and dispute. Where two differ the first wins, but the later ending is kept."""
     merged: dict[object, Trace] = {}
     for trace in traces:
         # An earlier restore may have given a dispute a second id.
@@ -104,7 +104,7 @@ def approves(notice: Notice) -> bool:
 
 
 def with_notices(trace: Trace, notices: Sequence[Notice]) -> Trace:
-    """Adds the references that the provider's callbacks about it give. Their outcomes are heard afterwards."""
+    """Adds the provider's references from its callbacks. Their outcomes are applied afterwards."""
     for notice in notices:
         if trace.kind == "authorize" and notice.prepared:
             # The settlement index has the handle in place of a reference that was not known yet.

@@ -31,7 +31,7 @@ _ACCEPTED = frozenset({Outcome.APPROVED, Outcome.PENDING})
 
 class CallVerdict(Enum):
     ANSWERED = "answered"  # with an approval, or a decline of the card
-    BLAMED = "blamed"  # its own fault. Failover covers that, so it counts only towards the shared breaker
+    BLAMED = "blamed"  # a decline by the provider's fault. Failover covers it, so only the shared breaker counts it
     SILENT = "silent"  # it could not be reached, or gave no clear answer
     OURS = "ours"  # a fault inside Tillgate, which says nothing about the provider
 
