@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
-from gateway.backoffice.recovery.booked_traces import _of_fact, _of_item
+from gateway.backoffice.recovery.booked_traces import trace_of_fact, trace_of_item
 from gateway.books.ledger.rules.facts import facts_of
 from gateway.books.settlement.reconciliation.operation_index import items_of, recovery_columns
 from gateway.core.ids import id_at
@@ -29,7 +29,7 @@ MAX_RECORDS = 100  # far more than any history needs, so that a rule which never
 
 
 def ledger(lost):
-    return [_of_fact(fact) for record, _ in lost for fact in facts_of(record)]
+    return [trace_of_fact(fact) for record, _ in lost for fact in facts_of(record)]
 
 
 def index(lost):
@@ -38,7 +38,7 @@ def index(lost):
         for item in items_of(record):
             if item.id not in rows or rows[item.id][0].state != "undone":
                 rows[item.id] = item, record.intent.id, record.at_ms, *recovery_columns(item, record, None)
-    return [_of_item(*row) for row in rows.values()]
+    return [trace_of_item(*row) for row in rows.values()]
 
 
 def marks(lost):

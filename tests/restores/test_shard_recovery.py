@@ -1,4 +1,4 @@
-"""A shard that has gone back gets again what other stores remember, and no lost request is run a second time."""
+"""A restored shard is rebuilt from what other stores remember, and no lost request is run a second time."""
 
 import contextlib
 import json
@@ -227,7 +227,9 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     assert (lost in again.stdout, "is not closed" in again.stderr) == (True, True)
 
 
-async def test_what_only_redis_or_a_callback_remembers_comes_back_as_it_was_told_or_is_blocked(own, monkeypatch):
+async def test_what_only_redis_or_a_callback_remembers_is_recovered_as_the_merchant_saw_it_or_is_blocked(
+    own, monkeypatch
+):
     shop = Shop(own, fresh=True)
     sent = Requests(shop)
     quiet, called_back, other, paid = shop.create(), shop.create(amount=777), shop.create(), shop.pay(amount=888)
@@ -310,7 +312,7 @@ def test_a_key_that_redis_has_and_the_shard_lacks_closes_the_shard_and_is_never_
     assert (len(shop.journal(intent)), len(shop.intents.list().data)) == (1, 1)
 
 
-def test_a_damaged_payment_is_named_and_stops_no_other_from_coming_back(own):
+def test_a_damaged_payment_is_reported_and_stops_no_other_from_being_recovered(own):
     def outcomes():
         items = recover(own)
         return items[refund]["outcome"], items[sound.latest_charge]["outcome"]

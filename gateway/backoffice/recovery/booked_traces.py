@@ -1,4 +1,4 @@
-"""What the books remember of a shard's recent payments: the ledger's transactions, and the settlement index."""
+"""Reads what the books hold of a shard's recent payments, in the ledger and the settlement index, as traces."""
 
 from collections.abc import AsyncIterator, Collection, Mapping
 
@@ -12,7 +12,7 @@ from gateway.payments.recovery.traces import Ending, Trace, TraceKind
 from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS
 
-# A clock may have gone back, so a later run can have an earlier time.
+# Cut off by transaction number, since a clock that was set back can give a later posting an earlier time.
 _POSTED = f"""
 SELECT {", ".join(Fact.__struct_fields__)} FROM transactions
 WHERE number >= (SELECT min(first + 0) FROM journal WHERE posted_ms >= $1) AND starts_with(subject, 'pi_')
@@ -53,14 +53,14 @@ async def booked_traces(books: Database, shard: int, providers: Collection[str],
     async with books.transaction() as connection:
         async for row in connection.cursor(_POSTED, since_ms, prefetch=PAGE_ROWS):
             if (fact := Fact(*row)).kind in _FACTS and shard_of(fact.subject) == shard:
-                yield _of_fact(fact)
+                yield trace_of_fact(fact)
         async for row in connection.cursor(_INDEXED, since_ms, list(providers), prefetch=PAGE_ROWS):
             intent, at_ms, hold_amount, digest, order, *item = row
             if shard_of(intent) == shard:
-                yield _of_item(SettlementItem(*item), intent, at_ms, hold_amount, digest, order)
+                yield trace_of_item(SettlementItem(*item), intent, at_ms, hold_amount, digest, order)
 
 
-def _of_fact(fact: Fact) -> Trace:
+def trace_of_fact(fact: Fact) -> Trace:
     kind, ending = _FACTS[fact.kind]
     trace = Trace(fact.source, kind, fact.subject, fact.merchant, fact.provider, fact.currency)
     trace = replace(trace, ending=ending, ended_ms=ending and fact.at_ms, fee=fact.fee, tax=fact.tax)
@@ -71,7 +71,7 @@ def _of_fact(fact: Fact) -> Trace:
     return replace(trace, amount=fact.amount)
 
 
-def _of_item(item: SettlementItem, intent: str, at_ms: int, hold_amount: int, digest: bytes, order: str) -> Trace:
+def trace_of_item(item: SettlementItem, intent: str, at_ms: int, hold_amount: int, digest: bytes, order: str) -> Trace:
     kind = _KINDS[item.kind]
     ending = (_DISPUTE_ENDINGS if kind == "dispute" else _ENDINGS).get(item.state)
     trace = Trace(item.id, kind, intent, item.merchant, item.provider, item.currency, item.amount, ending)

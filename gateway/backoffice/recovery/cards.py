@@ -21,7 +21,7 @@ from gateway.operators import audit_trail
 from gateway.payments.bootstrap import command_engine
 from gateway.payments.cde import CdeClient
 from gateway.payments.engine import PaymentEngine
-from gateway.payments.erasure.restores import cards_since, erase_again, is_erased_again, retire_again
+from gateway.payments.erasure.restores import Retirements, cards_since, erase_again, is_erased_again, retire_again
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreLoss, intact_until_ms, open_losses
@@ -55,8 +55,8 @@ async def recover_vault(settings: Settings, _name: str, losses: Sequence[StoreLo
     lines = []
     async with command_engine(settings) as engine, _connect_to_cde(settings) as cde:
         for shard in engine.shards:
-            if its_losses := await open_losses(shard.database):
-                lines += await retire_cards_again(engine, shard, its_losses)
+            if shard_losses := await open_losses(shard.database):
+                lines += describe_retirements(await retire_again(engine, shard, shard_losses), shard, shard_losses)
             await erase_again(engine, shard.database, losses, cde.erase_cards)
             lines += await _describe_lost_cards(shard.database, losses, cde)
         lines.append("Every card that the shards know to have been erased is erased again.")
@@ -66,15 +66,14 @@ async def recover_vault(settings: Settings, _name: str, losses: Sequence[StoreLo
         )
 
 
-async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> list[str]:
-    retired = await retire_again(engine, shard, losses)
+def describe_retirements(retired: Retirements, shard: Shard, losses: Sequence[StoreLoss]) -> list[str]:
     lines = []
     if retired.methods or retired.customers:
         counts = f"{retired.methods} detached, and {retired.customers} deleted"
         lines.append(f"The cards and customers of {shard.database.name} that had been removed are so again: {counts}.")
-    if retired.doubts:
+    if doubts := retired.copies.doubts:
         lines.append(
-            f"Cards that were detached may be chargeable again, because {' and '.join(retired.doubts)}. Have the "
+            f"Cards that were detached may be chargeable again, because {' and '.join(doubts)}. Have the "
             f"merchants of {shard.database.name} detach again the cards, and delete again the customers, that they "
             f"removed after {iso(intact_until_ms(losses))}."
         )

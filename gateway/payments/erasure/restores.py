@@ -15,9 +15,9 @@ from gateway.payments.rules import customers
 from gateway.payments.store.current import read_current
 from gateway.payments.store.shard import Shard
 from gateway.payments.store.tables import Commit
-from gateway.storage.changes.copies import CHANGE_MARGIN_MS, find_copies
+from gateway.storage.changes.copies import CHANGE_MARGIN_MS, ChangeCopies, find_copies
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import StoreLoss
+from gateway.storage.restores.losses import StoreLoss, intact_until_ms
 from gateway.storage.scans import scan_pages
 
 _RETIRE = "INSERT INTO retired_methods (id) VALUES ($1) ON CONFLICT DO NOTHING"
@@ -27,15 +27,15 @@ _IS_ERASED = "SELECT $1::text[] <@ ARRAY(SELECT id FROM vault_losses)"
 _NOTE_ERASED = "INSERT INTO vault_losses (id) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING"
 
 
-class RetirementCounts(Struct, frozen=True):
+class Retirements(Struct, frozen=True):
     """How many methods and customers had been removed after the backup was taken."""
 
     methods: int
     customers: int
-    doubts: list[str]  # why others may have been missed
+    copies: ChangeCopies  # of all the shard's lost changes, with the reasons why some may have been missed
 
 
-async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> RetirementCounts:
+async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> Retirements:
     """Deletes the customers and detaches the cards whose deletion or detachment this closed shard has lost."""
     copies = await find_copies(engine.settings, shard.database, [engine.control], losses)
     deletions = [each for each in copies.changes if each.kind == "deletion"]
@@ -49,9 +49,9 @@ async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[Sto
     for customer in (await read_current(shard.database, {each.subject for each in deletions})).values():
         if isinstance(customer, Customer) and not customer.deleted:
             await shard.commit(Commit((customers.delete_customer(customer, engine.cause(Source.REQUEST)),)))
-    kept_us = min(each.kept_ms for each in losses) * 1_000
+    kept_us = intact_until_ms(losses) * 1_000
     lost = Counter({each.subject: each.kind for each in copies.changes if each.at_us >= kept_us}.values())
-    return RetirementCounts(lost["detachment"], lost["deletion"], copies.doubts)
+    return Retirements(lost["detachment"], lost["deletion"], copies)
 
 
 async def _detachment(
@@ -65,7 +65,7 @@ async def _detachment(
 
 async def cards_since(shard: Database, losses: Sequence[StoreLoss]) -> AsyncIterator[dict[str, PaymentMethod]]:
     """Pages, by token, of the cards in use that a vault with these losses may lack."""
-    since_ms = min(each.kept_ms for each in losses) - CHANGE_MARGIN_MS
+    since_ms = intact_until_ms(losses) - CHANGE_MARGIN_MS
     async for rows in scan_pages(shard, _IN_USE):
         if ids := {method_id for (method_id,) in rows if created_ms(method_id) >= since_ms}:
             methods = (await read_current(shard, ids)).values()
@@ -83,7 +83,7 @@ async def erase_again(
     erase_cards: Callable[[list[str]], Awaitable[None]],
 ) -> None:
     """For a vault with these losses. It reads every retired method's row, so `shard` must have no time limit."""
-    await shard.fetch(_ERASE_AGAIN, min(each.kept_ms for each in losses) - CHANGE_MARGIN_MS)
+    await shard.fetch(_ERASE_AGAIN, intact_until_ms(losses) - CHANGE_MARGIN_MS)
     eraser = Eraser(shard, engine.clock, erase_cards)
     while await eraser.step():
         pass

@@ -32,7 +32,7 @@ MAX_TRANSFERS = 5_000  # in a file: about 3 MB, and within what banks take
 
 # Called in the transaction that commits a file. It returns False if the file is out of date.
 CommitCheck = Callable[[Connection], Awaitable[bool]]
-# Called with a committed file's id. It raises if the file must not be sent yet, and returns False if it never must.
+# Called with a committed file's id. It raises if the file must wait, and returns False if it must never be sent.
 ReceiptWriter = Callable[[str], Awaitable[bool]]
 
 _INSERT_FILE = "INSERT INTO instruction_files (id, made_ms, currency, body, in_outbox) VALUES ($1, $2, $3, $4, $5)"

@@ -25,7 +25,7 @@ class StagingFolder:
         self._folders = [*dict.fromkeys((folder, outbox))]
 
     async def stage(self, name: str, content: bytes) -> None:
-        """Uploads the file under its hidden name. Never stage a file twice, even if it has since gone."""
+        """Uploads the file under its hidden name, where it waits for `deliver` or `discard`."""
         try:
             await self.files.make_folder(self.folder)
         except Unavailable as fault:
