@@ -108,6 +108,7 @@ class Presenter:
             return self._render.customer(subject)
         if isinstance(subject, PaymentMethod):
             return self._render.payment_method(subject)
+        assert isinstance(subject, Payment)
         if kind == "charge":
             return self._render.charge(subject.intent, subject.operation(part_id))
         if kind == "refund":

@@ -167,6 +167,36 @@ class InstalmentRef(StoredStruct, frozen=True):
     period: str
 
 
+class SessionStage(StrEnum):
+    """How far a Checkout Session has got. It only ever moves down this list, and the last two are final."""
+
+    OPEN = "open"
+    AWAITING = "awaiting"  # the buyer has finished, and the outcome is not known. The API shows it as `complete`
+    COMPLETE = "complete"
+    EXPIRED = "expired"
+
+
+class CheckoutSession(StoredStruct, frozen=True):
+    """A Checkout Session. It is kept on its intent, which has its total, its currency and its customer."""
+
+    id: str
+    expires_ms: int
+    stage: SessionStage = SessionStage.OPEN
+    success_url: str | None = None
+    cancel_url: str | None = None
+    client_reference_id: str | None = None
+    email: str | None = None  # the merchant's `customer_email`, or its customer's. The buyer cannot change it
+    metadata: dict[str, str] = {}
+    options: dict[str, Any] = {}  # the other parameters as they were sent, such as `submit_type` and `custom_text`
+    buyer: dict[str, Any] | None = None  # the billing details of the attempt that completed it
+
+    @property
+    def status(self) -> Literal["open", "complete", "expired"]:
+        if self.stage is SessionStage.OPEN:
+            return "open"
+        return "expired" if self.stage is SessionStage.EXPIRED else "complete"
+
+
 class Intent(StoredStruct, frozen=True):
     """A payment intent or, with an id in `seti_` and no amount, a setup intent."""
 
@@ -205,6 +235,7 @@ class Intent(StoredStruct, frozen=True):
     contradicted: str | None = None  # an attempt that the provider approved after it had said it was unpaid
     doubly_answered: tuple[str, ...] = ()  # the operations that the provider has both approved and declined
     parked: tuple[DisputeNews, ...] = ()  # dispute notices that arrived before the payment was captured
+    session: CheckoutSession | None = None
 
     @property
     def is_setup(self) -> bool:

@@ -22,6 +22,10 @@ class ClientSecrets:
         object_id = secret.partition("_secret_")[0]
         return object_id if secret.isascii() and hmac.compare_digest(secret, self.secret_for(object_id)) else None
 
+    def checkout_url(self, session_id: str) -> str:
+        """A Checkout Session's page. It is signed, since it reveals the client secret."""
+        return f"{self._public_url}/checkout/{self.secret_for(session_id)}"
+
     def return_url(self, attempt_id: str) -> str:
         """Where the provider sends the buyer after a challenge. It is signed, since it reveals the client secret."""
         return f"{self._public_url}/return/{self.secret_for(attempt_id)}"

@@ -8,17 +8,17 @@ from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.params import invalid
 from gateway.events.books_records import Payout
-from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
-from gateway.events.records import Payment
+from gateway.events.objects import Dispute, Operation
 from gateway.events.statement_line import StatementLine
 from gateway.payments.engine import Caller
+from gateway.payments.store.current import CurrentObject
 from gateway.payments.store.pagination import Index, Table, read_page
 from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 from gateway.wire.pagination import PageWindow, window_for
 from gateway.wire.shapes import PREFIXES
 
-ApiObject = Payment | Customer | PaymentMethod | StatementLine | Payout
+ApiObject = CurrentObject | StatementLine | Payout
 
 _PARTS = ("charge", "refund", "dispute")
 _TABLES: dict[str, Table] = {

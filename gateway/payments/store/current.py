@@ -6,11 +6,12 @@ from typing import cast
 import msgspec
 
 from gateway.core.logs import log
+from gateway.events.catalog import Cart, Price, Product
 from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment, PaymentRecord, decode_record
 from gateway.storage.database import Database
 
-CurrentObject = Payment | Customer | PaymentMethod
+CurrentObject = Payment | Customer | PaymentMethod | Product | Price | Cart
 StoredRecords = tuple[bytes, Sequence[bytes] | None]
 
 # A lateral join for rows that have the object's id in a column `owner`. An older record, stored unpacked, does not say
