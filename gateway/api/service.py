@@ -13,12 +13,14 @@ from gateway.api.cors import merchant_routes
 from gateway.api.endpoints import balance_routes, endpoints, payout_routes, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
+from gateway.api.notices import error_page
 from gateway.api.openapi import serving_document
 from gateway.api.payout_handlers import PayoutHandlers
 from gateway.api.presenter import Presenter
 from gateway.api.webhook_handlers import WebhookHandlers
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen, read_body
+from gateway.core.http.error_pages import with_not_found_page
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
@@ -72,21 +74,17 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         table = endpoints(Authorizations(engine, customers, router, secrets), Modifications(engine), customers)
         table += balance_routes(balances) + payout_routes(payouts)
         table += webhook_routes(WebhookHandlers(signing.SigningSecrets(keyring), engine.clock, settings.mode))
-        pages = BuyerPages(engine, secrets)
         public = dispatch(
             [
                 *merchant_routes(table, merchants.handle),
                 ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(engine))),
-                ("GET", "/return/{id}", pages.handle_return),
-                ("POST", "/return/{id}", pages.handle_return),
-                ("GET", "/pay/{id}", pages.upi),
-                ("GET", "/pay/{id}/qr.png", partial(pages.qr_code, "png")),
-                ("GET", "/pay/{id}/qr.svg", partial(pages.qr_code, "svg")),
+                *BuyerPages(engine, secrets).table(),
                 ("GET", "/openapi.json", serving_document(table)),
                 ("GET", "/healthz", role.liveness),
                 ("GET", "/readyz", role.readiness),
             ]
         )
+        public = with_not_found_page(public, error_page)
         internal = InternalApi(engine, directory, customers, presenter, secrets)
         await stack.enter_async_context(
             listen(api.internal_listen, internal.handle, shared=role.shares_ports, tls=api.internal_tls, thin=True)
