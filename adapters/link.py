@@ -152,14 +152,15 @@ class VaultWatermarks(Struct, frozen=True):
 
 class CheckCardEntry(Struct, frozen=True):
     publishable_key: str
-    client_secret: str
+    client_secret: str | None  # None before an intent exists
 
 
 class CardEntryAllowed(Struct, frozen=True):
     merchant: str
-    intent: str
+    intent: str | None
     now_ms: int  # business time, against which the expiry date is checked
     method: str = ""  # the id that the card's payment method will have
+    max_entries: int = 0  # the merchant's limit on cards that are entered with no intent
 
 
 class RegisterCard(Struct, frozen=True):

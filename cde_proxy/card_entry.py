@@ -22,9 +22,9 @@ _FOR_THE_API = ("billing_details", "metadata", "allow_redisplay")
 
 
 class _Params(Struct, frozen=True):
-    client_secret: str
     type: Literal["card"]
     card: TypedCard
+    client_secret: str | None = None  # the api says whether this key may leave it out
 
 
 class CardEntry:
@@ -50,9 +50,9 @@ class CardEntry:
         try:
             card = read_card(params.card, allowed.now_ms)
         except Refusal:
-            await self._limits.count(allowed.intent, failed=True)
+            await self._limits.count(allowed, failed=True)
             raise
-        await self._limits.count(allowed.intent, failed=False)
+        await self._limits.count(allowed, failed=False)
 
         facts = await self._vault.store(card, allowed.merchant, allowed.method)
         registration = RegisterCard(allowed.merchant, facts, described, allowed.method)

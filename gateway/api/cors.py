@@ -1,4 +1,4 @@
-"""CORS for the two confirm routes, so that a page on any site can call them with a publishable key."""
+"""CORS for the routes that take a publishable key, so that a page on any site can call them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
@@ -17,7 +17,7 @@ _READABLE = {
 }
 _PREFLIGHT = {
     "Access-Control-Allow-Origin": "*",
-    "Access-Control-Allow-Methods": "POST",
+    "Access-Control-Allow-Methods": "GET, POST",
     "Access-Control-Allow-Headers": "Authorization, Content-Type, Idempotency-Key",
     "Access-Control-Max-Age": str(PREFLIGHT_KEPT_S),
 }

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.payout_handlers import PayoutHandlers
-from gateway.api.webhook_handlers import WebhookHandlers
+from gateway.api.webhook_handlers import RenderedAnswer, WebhookHandlers
+from gateway.core.errors import no_such
 from gateway.payments import queries
 from gateway.payments.authorizations import Authorizations
 from gateway.payments.customers import Customers
@@ -17,6 +18,8 @@ from gateway.wire import params as wire
 from gateway.wire import webhook_params as hooks
 from gateway.wire.balance_shapes import Balance, BalanceTransactionList
 from gateway.wire.payouts import Payout, PayoutCreate, PayoutList
+from gateway.wire.render import Renderer
+from gateway.wire.shapes import PaymentIntentStatus, SetupIntentStatus
 from gateway.wire.webhook_shapes import DeletedWebhookEndpoint, Event, WebhookAttempt, WebhookEndpoint
 
 Handler = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
@@ -29,7 +32,7 @@ class ApiEndpoint(Struct, frozen=True):
     params: type[wire.Expanding]
     run: Handler
     summary: str  # for the OpenAPI document
-    browser: Handler | None = None  # what a publishable key gets, with wire.BrowserConfirm
+    browser: Handler | None = None  # what a publishable key gets. A POST then takes wire.BrowserConfirm
     shape: type[Struct] | None = None  # set if `run` renders this itself, and returns a RenderedAnswer
     offered: bool = True  # otherwise it is there only to explain its refusal, and is left out of the document
 
@@ -133,6 +136,21 @@ def endpoints(authorizations: Authorizations, modifications: Modifications, cust
         ),
         *post("payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i), "Erase a card"),
     ]
+
+
+def status_routes(renderer: Renderer) -> list[ApiEndpoint]:
+    """How a page reads an intent. Unlike a confirm with no method, it can never start a payment."""
+
+    def route(kind: str, shape: type[Struct]) -> ApiEndpoint:
+        async def read(caller: Caller, intent_id: str, _params: wire.StatusRead) -> RenderedAnswer:
+            if (payment := await caller.shard.payment(caller.merchant.id, intent_id)) is None:
+                raise no_such(kind, intent_id)
+            return RenderedAnswer(renderer.intent_status(payment.intent))
+
+        summary = "Get what a publishable key may see"
+        return ApiEndpoint("GET", f"/v1/{kind}s/{{id}}/status", kind, wire.StatusRead, read, summary, read, shape)
+
+    return [route("payment_intent", PaymentIntentStatus), route("setup_intent", SetupIntentStatus)]
 
 
 def balance_routes(handlers: BalanceHandlers) -> list[ApiEndpoint]:

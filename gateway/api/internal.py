@@ -20,6 +20,7 @@ from gateway.core.routes import dispatch
 from gateway.core.settings import required
 from gateway.events.settlement_evidence import MAX_TRANSITIONS, OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition
 from gateway.merchants.directory import Directory
+from gateway.merchants.merchant import Merchant
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.engine import Caller, PaymentEngine
@@ -76,15 +77,23 @@ class InternalApi:
         merchant, credential = await self._directory.authenticate(entry.publishable_key)
         if credential.kind != "publishable":
             raise Refusal(None, "Card entry takes the publishable key. Keep the secret key on your server.", status=401)
-        intent_id = self._secrets.owner_of(entry.client_secret)
+        intent_id = None
+        if entry.client_secret is None:
+            credential.require_card_entry()
+        else:
+            intent_id = await self._intent_taking_cards(merchant, entry.client_secret)
+        clock = self._engine.clock
+        method_id, max_entries = new_id("pm_", clock, merchant.shard), merchant.terms.card_entries
+        return json_response(link.CardEntryAllowed(merchant.id, intent_id, clock.now_ms(), method_id, max_entries))
+
+    async def _intent_taking_cards(self, merchant: Merchant, client_secret: str) -> str:
+        intent_id = self._secrets.owner_of(client_secret)
         payment = intent_id and await self._engine.shard(merchant.shard).payment(merchant.id, intent_id)
         if not payment:
             message = "The client_secret is not that of one of this merchant's intents."
             raise Refusal("payment_intent_invalid_parameter", message, param="client_secret")
         check_takes_cards(payment, self._engine.limits)
-        clock = self._engine.clock
-        method_id = new_id("pm_", clock, merchant.shard)
-        return json_response(link.CardEntryAllowed(merchant.id, payment.intent.id, clock.now_ms(), method_id))
+        return payment.intent.id
 
     async def _register_card(self, request: Request, _id: str) -> Response:
         entry = await _read(request, link.RegisterCard)

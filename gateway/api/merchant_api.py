@@ -29,6 +29,8 @@ from gateway.payments.idempotency import Idempotency, IdempotentResult, attach_k
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.wire import params as wire
 
+_WITH_CLIENT_SECRET = wire.BrowserConfirm, wire.StatusRead
+
 
 class MerchantApi:
     def __init__(
@@ -60,7 +62,7 @@ class MerchantApi:
                 shard = self._engine.shard(merchant.shard)
                 await ticket.acquire_slot(shard.database.raise_if_failing)
                 params, lookalikes = read_params(endpoint, request, body, path_id, browser)
-                if isinstance(params, wire.BrowserConfirm):
+                if isinstance(params, _WITH_CLIENT_SECRET):
                     check_browser(params, path_id, self._secrets)
                 expand = params.expand
                 plan = plan_expansion(endpoint.kind, expand, endpoint.is_list, credential) if expand else {}

@@ -28,7 +28,8 @@ _ABOUT = (
 )
 _FROM_A_BROWSER = (
     "A browser may call this with the publishable key and the intent's `client_secret`. "
-    "It can then choose only the payment method and `return_url`, and gets a reduced answer."
+    "It can then give only the payment method, `return_url`, and a `receipt_email` or `shipping` that the server has "
+    "not set. It gets a reduced answer."
 )
 _ERRORS = {
     400: "A parameter is wrong, the object's state forbids this, or the idempotency key was used for another request.",
@@ -158,6 +159,8 @@ def _answer(endpoint: ApiEndpoint) -> Schema:
         return ref(f"{name}List")
     if endpoint.method == "DELETE":
         return ref(f"Deleted{name}")
+    if endpoint.browser and endpoint.shape:
+        return ref(endpoint.shape.__name__)
     if endpoint.method == "GET":
         return any_of(*retrieved(endpoint.kind))
     return any_of(ref(name), ref(f"Browser{name}")) if endpoint.browser else ref(name)

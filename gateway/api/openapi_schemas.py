@@ -33,7 +33,7 @@ _MEANINGS = {
     "amount_to_capture": f"{_AMOUNT} The default is all. The rest is released.",
     "currency": "An ISO 4217 code, such as usd.",
     "created": "Unix time, in seconds.",
-    "client_secret": "Lets a browser confirm this intent with the publishable key. Null in events.",
+    "client_secret": "Lets a browser read and confirm this intent with the publishable key. Null in events.",
     "order_reference": "Your own id for the order. Only one intent with it can be paid, or waiting, at a time.",
     "collections": "The instalment that this pays. Only for a merchant that is enabled for collections.",
     "expand": "Fields to answer with as objects instead of ids. On a list, each starts with `data.`.",

@@ -10,7 +10,7 @@ from gateway.api.admission import Admission
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.cors import merchant_routes
-from gateway.api.endpoints import balance_routes, endpoints, payout_routes, webhook_routes
+from gateway.api.endpoints import balance_routes, endpoints, payout_routes, status_routes, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.notices import error_page
@@ -67,12 +67,13 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await stack.enter_async_context(books)
         balances = BalanceHandlers(books, engine.clock, livemode=settings.mode == "live")
         payouts = PayoutHandlers(balances.books_for)
-        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, engine.clock, balances, payouts)
+        renderer = Renderer(livemode=settings.mode == "live")
+        presenter = Presenter(renderer, secrets, engine.clock, balances, payouts)
         idempotency = Idempotency(cache, engine.clock)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(engine, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
         table = endpoints(Authorizations(engine, customers, router, secrets), Modifications(engine), customers)
-        table += balance_routes(balances) + payout_routes(payouts)
+        table += status_routes(renderer) + balance_routes(balances) + payout_routes(payouts)
         table += webhook_routes(WebhookHandlers(signing.SigningSecrets(keyring), engine.clock, settings.mode))
         public = dispatch(
             [

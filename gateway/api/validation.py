@@ -22,7 +22,7 @@ _CURSORS = frozenset({"starting_after", "ending_before"})  # empty, they ask for
 def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential) -> None:
     if credential.kind != "secret":
         if endpoint.browser is None:
-            message = "A publishable key can only confirm an intent, with its client_secret. Use a secret key."
+            message = "A publishable key can only confirm an intent or read its /status. Use a secret key."
             raise Refusal("secret_key_required", message, status=401)
     elif credential.scopes is not None:
         credential.require(endpoint.resource, write=endpoint.method != "GET")
@@ -35,7 +35,8 @@ def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential) -
 def read_params(
     endpoint: ApiEndpoint, request: Request, body: bytes, path_id: str, browser: bool
 ) -> tuple[wire.Expanding, Lookalikes]:
-    fields, schema = decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params
+    fields = decode_fields(request, body)
+    schema = wire.BrowserConfirm if browser and endpoint.method == "POST" else endpoint.params
     lookalikes: Lookalikes = ()
     if not _SUSPECT_FIELDS.isdisjoint(fields):
         _refuse_card_fields(fields)
@@ -51,12 +52,12 @@ def read_params(
     return params, lookalikes
 
 
-def check_browser(params: wire.BrowserConfirm, intent_id: str, secrets: ClientSecrets) -> None:
+def check_browser(params: wire.BrowserConfirm | wire.StatusRead, intent_id: str, secrets: ClientSecrets) -> None:
     if secrets.owner_of(params.client_secret) != intent_id:
         message = "The client_secret is not this intent's."
         raise Refusal("payment_intent_invalid_parameter", message, param="client_secret")
     if params.expand:
-        raise Refusal("secret_key_required", "Only a secret key can expand.", param="expand")
+        raise Refusal("secret_key_required", "To expand, retrieve the intent with a secret key.", param="expand")
 
 
 def _refuse_blank(param: str, value: object) -> None:

@@ -19,7 +19,7 @@ from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants import onboarding
-from gateway.merchants.credentials import parse_scopes
+from gateway.merchants.credentials import CARD_ENTRY_SCOPE, parse_scopes
 from gateway.merchants.merchant import Merchant, RiskTier, Terms
 from gateway.operators.operator import OperatorRole
 from gateway.payments.routing import registry
@@ -28,12 +28,15 @@ from gateway.storage.stores import control_database
 
 app = group()
 merchants = group("Create merchants, set their terms, and manage their API keys.", under=app, name="merchants")
-keys = group("Issue, list, rotate and revoke a merchant's API keys.", under=merchants, name="keys")
+keys = group(
+    "Issue, list, rotate and revoke a merchant's API keys, and grant them scopes.", under=merchants, name="keys"
+)
 
 KeyId = Annotated[str, typer.Argument(metavar="KEY", parser=str.strip, help="The key's id, or the key itself.")]
+Scope = Annotated[str, typer.Argument(metavar="SCOPE", help=f"{CARD_ENTRY_SCOPE}, to enter cards with no intent.")]
 
 _PROVIDERS = "PROVIDER,..."
-_TERMS = "shard fee_bps tax_bps risk_tier hold_days concurrency prefer only never interval day"
+_TERMS = "shard fee_bps tax_bps risk_tier hold_days concurrency card_entries prefer only never interval day"
 _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
@@ -88,6 +91,9 @@ async def set_terms(
     concurrency: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Requests in flight, per api worker.")
     ] = None,
+    card_entries: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Cards entered with no intent, per ten minutes.")
+    ] = None,
     collections: Annotated[bool | None, typer.Option(help="Whether intents may name an instalment.")] = None,
     prefer: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Best first. '' clears.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Use no others. '' clears.")] = None,
@@ -108,6 +114,7 @@ async def set_terms(
         "risk_tier": risk_tier,
         "hold_days": hold_days,
         "concurrency": concurrency,
+        "card_entries": card_entries,
         "collections": collections,
         "payouts": schedule,
     }
@@ -172,7 +179,7 @@ async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = 
     ]
     table = Table("id", "kind", "ends in", "scopes", "status", "expires", box=None)
     for each, row in zip(found, rows, strict=True):
-        scopes = ", ".join(sorted(each.scopes or ["all"]))
+        scopes = ", ".join(sorted(each.scopes or ["all" if each.kind == "secret" else "none"]))
         table.add_row(each.id, each.kind, each.last4, scopes, str(row["status"]), str(row["expires"] or ""))
     report({"keys": rows}, as_json, table)
 
@@ -202,6 +209,29 @@ async def revoke(settings: Settings, key: KeyId, actor: As = None, as_json: AsJs
         audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
         revoked = await onboarding.revoke_key(control, key, audit)
     report({"id": revoked.id, "merchant": revoked.merchant, "revoked": True}, as_json, f"Revoked {revoked.id}.")
+
+
+@audited_change(keys, "grant")
+@identity.copies_changes
+async def grant(settings: Settings, key: KeyId, scope: Scope, actor: As = None, as_json: AsJson = False) -> None:
+    """Give a publishable key a scope."""
+    await _change_scope(settings, key, scope, actor, as_json, granted=True)
+
+
+@audited_change(keys, "withdraw")
+@identity.copies_changes
+async def withdraw(settings: Settings, key: KeyId, scope: Scope, actor: As = None, as_json: AsJson = False) -> None:
+    """Take a scope away from a publishable key, on every worker within five seconds."""
+    await _change_scope(settings, key, scope, actor, as_json, granted=False)
+
+
+async def _change_scope(settings: Settings, key: str, scope: str, actor: As, as_json: bool, *, granted: bool) -> None:
+    scope = scope.strip().lower()
+    async with control_database(settings) as control:
+        audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
+        changed = await onboarding.change_scope(control, key, scope, audit, granted=granted)
+    shown = {"id": changed.id, "merchant": changed.merchant, "scopes": changed.scopes and sorted(changed.scopes)}
+    report(shown, as_json, f"{changed.id} {'now has' if granted else 'does not have'} the scope {scope}.")
 
 
 def _fixed_fee(given: str) -> tuple[str, int]:

@@ -236,6 +236,7 @@ class Intent(StoredStruct, frozen=True):
     doubly_answered: tuple[str, ...] = ()  # the operations that the provider has both approved and declined
     parked: tuple[DisputeNews, ...] = ()  # dispute notices that arrived before the payment was captured
     session: CheckoutSession | None = None
+    buyers_fields: tuple[str, ...] = ()  # those that a browser set last, and so may set again
 
     @property
     def is_setup(self) -> bool:

@@ -18,6 +18,7 @@ RESOURCES = (
     *("balance", "balance_transactions", "payouts"),
     *("events", "webhook_endpoints", "webhook_attempts"),
 )
+CARD_ENTRY_SCOPE = "payment_methods:write"  # a publishable key's only scope: it may enter a card with no intent
 KEY_CHARS = 38  # after the cohort. 226 random bits, which is why a fast hash is enough
 
 _MODE_WORDS: dict[Mode, str] = {"sandbox": "test", "live": "live"}
@@ -29,7 +30,7 @@ class Credential(Struct, frozen=True):
     kind: KeyKind
     digest: str
     last4: str
-    scopes: frozenset[str] | None = None  # None allows all that its kind can do
+    scopes: frozenset[str] | None = None  # they narrow a secret key, and add to what a publishable one can do
     expires_ms: int | None = None
     revoked: bool = False
 
@@ -37,13 +38,21 @@ class Credential(Struct, frozen=True):
         return not self.revoked and (self.expires_ms is None or now_ms < self.expires_ms)
 
     def allows(self, resource: str, *, write: bool) -> bool:
-        scopes = self.scopes
+        scopes = self.scopes if self.kind == "secret" else None
         return scopes is None or f"{resource}:write" in scopes or (not write and f"{resource}:read" in scopes)
 
     def require(self, resource: str, *, write: bool) -> None:
         if not self.allows(resource, write=write):
             needed = f"{resource}:{'write' if write else 'read'}"
             raise Refusal("permission_denied", f"This key does not have the {needed} scope.", status=403)
+
+    def require_card_entry(self) -> None:
+        if CARD_ENTRY_SCOPE not in (self.scopes or ()):
+            message = (
+                f"Entering a card with no intent's client_secret needs the {CARD_ENTRY_SCOPE} scope on the publishable "
+                f"key. The gateway's operator grants it with `tillgate merchants keys grant KEY {CARD_ENTRY_SCOPE}`."
+            )
+            raise Refusal("permission_denied", message, param="client_secret", status=403)
 
 
 def cohort_of(merchant: str) -> str:

@@ -41,6 +41,8 @@ class Terms(Struct, frozen=True):
     providers: ProviderTerms = ProviderTerms()
     collections: bool = False  # its intents may name a lender's account and period
     payouts: PayoutSchedule = PayoutSchedule()
+    # Cards entered with no intent, in ten minutes. The default is more than a shop with 2,000 orders a day has at peak.
+    card_entries: Annotated[int, Meta(ge=1, le=10**9)] = 100
 
     @property
     def effective_hold_days(self) -> int:

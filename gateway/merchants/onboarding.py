@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.errors import Refusal, UsageError, no_such
 from gateway.core.ids import new_id, shard_of
 from gateway.core.settings import Settings, required
-from gateway.merchants.credentials import Credential, KeyKind, digest_of, new_key
+from gateway.merchants.credentials import CARD_ENTRY_SCOPE, Credential, KeyKind, digest_of, new_key
 from gateway.merchants.merchant import Merchant, PayoutSchedule, Terms, validate_terms
 from gateway.storage.business_time import read_clock
 from gateway.storage.connection import Connection
@@ -109,7 +109,7 @@ async def issue_key(
     control: Database, settings: Settings, merchant_id: str, kind: KeyKind, scopes: list[str] | None, audit: AuditHook
 ) -> IssuedKey:
     if kind == "publishable" and scopes is not None:
-        raise Refusal(None, "A publishable key can only confirm, so it takes no scopes.")
+        _check_publishable_scopes(scopes)
     key_id = new_id("key_", await read_clock(control))
     async with control.transaction() as connection:
         await _read_merchant(connection, merchant_id)
@@ -145,6 +145,26 @@ async def revoke_key(control: Database, key_id: str, audit: AuditHook) -> Creden
         await connection.execute("UPDATE credentials SET revoked = true WHERE id = $1", credential.id)
         await audit(connection, "key.revoke", credential.merchant, {"key": credential.id})
         return await _read_credential(connection, credential.id)
+
+
+async def change_scope(control: Database, key_id: str, scope: str, audit: AuditHook, *, granted: bool) -> Credential:
+    """Changes a publishable key in place, since pages have it written into them."""
+    async with control.transaction() as connection:
+        await _lock_directory(connection)
+        credential = await _read_credential(connection, key_id)
+        if credential.kind != "publishable":
+            raise Refusal(None, "A secret key's scopes are fixed. Issue another with `merchants keys issue --scope`.")
+        _check_publishable_scopes([scope])
+        scopes = [scope] if granted else None
+        await connection.execute("UPDATE credentials SET scopes = $2 WHERE id = $1", credential.id, scopes)
+        action = "key.grant" if granted else "key.withdraw"
+        await audit(connection, action, credential.merchant, {"key": credential.id, "scopes": [scope]})
+        return await _read_credential(connection, credential.id)
+
+
+def _check_publishable_scopes(scopes: list[str]) -> None:
+    if scopes != [CARD_ENTRY_SCOPE]:
+        raise Refusal(None, f"The only scope that a publishable key takes is {CARD_ENTRY_SCOPE}.")
 
 
 async def _shard_of_lost(connection: Connection, merchant_id: str, shards: int) -> int:

@@ -107,7 +107,7 @@ class Authorizations:
         if fixed and offered and offered != fixed:
             raise invalid("payment_method", "left out, because the merchant has already chosen it")
         attempts.check_confirmable(before, self._engine.limits)
-        return before
+        return intents.add_buyers_details(before, params, cause)
 
     async def _void_open_attempt(self, caller: Caller, payment: Payment, params: Confirm) -> None:
         """Voids an attempt that waits for the buyer, so that another payment method can replace it.

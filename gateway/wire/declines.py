@@ -6,6 +6,9 @@ from gateway.wire.parts import Decline
 
 _DECLINED = "card_declined", "Your card was declined."  # also for lost and stolen: a thief is told nothing
 _TRY_AGAIN = "processing_error", "An error occurred while processing your payment. Try again in a little while."
+# For UPI, in place of a message that speaks of a card.
+_NOT_PAID = "The payment did not go through, and nothing was charged."
+_NO_FUNDS = "Your account has insufficient funds."
 
 _MESSAGES: dict[Reason, tuple[str, str]] = {
     Reason.INSUFFICIENT_FUNDS: ("card_declined", "Your card has insufficient funds."),
@@ -24,13 +27,17 @@ _MESSAGES: dict[Reason, tuple[str, str]] = {
 }
 
 
-def code_and_message(reason: Reason | None, intent_kind: str = "payment_intent") -> tuple[str, str]:
+def code_and_message(
+    reason: Reason | None, intent_kind: str = "payment_intent", *, by_card: bool = True
+) -> tuple[str, str]:
     code, message = _MESSAGES.get(reason or Reason.GENERIC_DECLINE, _DECLINED)
+    if not by_card and message.startswith("Your card"):
+        message = _NO_FUNDS if reason is Reason.INSUFFICIENT_FUNDS else _NOT_PAID
     return code.format(intent=intent_kind), message
 
 
 def describe_failure(failure: AttemptFailure, intent_kind: str) -> Decline:
-    code, message = code_and_message(failure.reason, intent_kind)
+    code, message = code_and_message(failure.reason, intent_kind, by_card=failure.card is not None)
     return {
         "type": "card_error",
         "code": code,

@@ -170,9 +170,15 @@ class ChoosingMethod(Expanding, frozen=True, kw_only=True):
     payment_method_data: MethodCreate | None = None
 
 
+class StatusRead(Expanding, frozen=True, kw_only=True):
+    client_secret: Id
+
+
 class BrowserConfirm(ChoosingMethod, frozen=True, kw_only=True):
     client_secret: Id
     return_url: ReturnUrl | None = None
+    receipt_email: Line | UnsetType | None = UNSET
+    shipping: Shipping | UnsetType | None = UNSET
 
 
 class IntentFields(ChoosingMethod, frozen=True, kw_only=True):

@@ -4,6 +4,10 @@ CPython passes more than 15 keywords through a dict, at several times the cost. 
 needs are built from 15 fields at most, and then given the rest.
 """
 
+from typing import Any
+
+from msgspec.structs import asdict
+
 from adapters.vocabulary import Rail, Reason
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
@@ -63,6 +67,15 @@ class Renderer:
         if error and intent.contradicted:
             error["code"], error["message"] = "outcome_unknown", "Your payment may have gone through. Do not pay again."
         return shape(intent.id, intent.status, nested.next_action(intent), error)
+
+    def intent_status(self, intent: Intent) -> Any:
+        """Those fields of the whole intent that its status shape names."""
+        shape = shapes.SetupIntentStatus if intent.is_setup else shapes.PaymentIntentStatus
+        fields = asdict(self.intent(intent, None)) | asdict(self.intent_for_browser(intent))
+        # Whoever has the id of a card that is not saved for a customer can pay another intent with it.
+        if not (intent.customer and intent.setup_future_usage and intent.status in (Status.SUCCEEDED, _CAPTURABLE)):
+            fields["payment_method"] = None
+        return shape(**{name: fields[name] for name in shape.__struct_fields__})
 
     def last_error(self, intent: Intent) -> parts.Decline | None:
         failure = intent.failure
@@ -151,7 +164,7 @@ class Renderer:
         if attempt.captured:
             shown.balance_transaction = line_id(attempt.id)
         if attempt.state is _FAILED:
-            shown.failure_code, shown.failure_message = code_and_message(attempt.reason)
+            shown.failure_code, shown.failure_message = code_and_message(attempt.reason, by_card=bool(attempt.card))
         return shown
 
     def refund(self, intent: Intent, attempt: Operation, refund: Operation) -> shapes.Refund:

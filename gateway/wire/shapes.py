@@ -91,7 +91,7 @@ class SetupIntent(IntentShape, kw_only=True, tag="setup_intent"):
 
 
 class BrowserPaymentIntent(Struct, tag_field="object", tag="payment_intent", gc=False):
-    """All that a publishable key is shown of a payment intent."""
+    """What a publishable key is shown of a payment intent that it confirms."""
 
     id: str
     status: Status
@@ -100,12 +100,35 @@ class BrowserPaymentIntent(Struct, tag_field="object", tag="payment_intent", gc=
 
 
 class BrowserSetupIntent(Struct, tag_field="object", tag="setup_intent", gc=False):
-    """All that a publishable key is shown of a setup intent."""
+    """What a publishable key is shown of a setup intent that it confirms."""
 
     id: str
     status: Status
     next_action: parts.NextAction | None
     last_setup_error: parts.Decline | None
+
+
+class PaymentIntentStatus(BrowserPaymentIntent, kw_only=True, tag="payment_intent"):
+    """All that a publishable key may read of a payment intent. It says nothing of the buyer or the order."""
+
+    created: int
+    livemode: bool
+    payment_method: str | None
+    payment_method_types: tuple[str, ...]
+    amount: int
+    currency: str
+    capture_method: str
+    setup_future_usage: str | None
+
+
+class SetupIntentStatus(BrowserSetupIntent, kw_only=True, tag="setup_intent"):
+    """All that a publishable key may read of a setup intent."""
+
+    created: int
+    livemode: bool
+    payment_method: str | None
+    payment_method_types: tuple[str, ...]
+    usage: str
 
 
 class Charge(Shape, kw_only=True, tag="charge"):

@@ -50,13 +50,13 @@ def test_no_merchant_sees_or_touches_anothers_objects(shop, other):
             (neighbour.intents.create, {"amount": 1, "currency": "usd", "payment_method": shop.card()}),
         ):
             assert refused(call, params).code == "resource_missing", params
-        assert neighbour.confirm_in_browser(held).status_code == 404
+        assert neighbour.confirm_in_browser(held).status_code == neighbour.read_in_browser(held).status_code == 404
         assert neighbour.enter_card(shop.create()).status_code == 400
         for service in ("payment_intents", "charges", "refunds", "disputes", "customers", "setup_intents"):
             assert getattr(neighbour.v1, service).list().data == []
 
 
-def test_a_publishable_key_opens_nothing_but_confirm(shop):
+def test_a_publishable_key_opens_nothing_but_confirm_and_status(shop):
     intent, key = shop.create(), shop.merchant["publishable_key"]
     secret = {"client_secret": intent.client_secret}
     for method, path in (
@@ -100,6 +100,52 @@ def test_a_browser_sees_only_the_outcome_and_can_poll_for_it(shop):
     for _ in range(2):
         assert shop.confirm_in_browser(intent, payment_method="pm_card_visa").json() == shown | {"status": "succeeded"}
     assert [entry["approved"] for entry in shop.journal(intent.id)] == [False, True]
+
+
+def test_a_browsers_read_starts_nothing_and_says_nothing_of_the_buyer(shop):
+    private = {"description": "x", "metadata": {"a": "b"}, "receipt_email": "a@shop.example", "order_reference": "r-9"}
+    intent = shop.create(payment_method=shop.card(), customer=shop.v1.customers.create().id, **private)
+    assert shop.read_in_browser(intent).json() == {
+        "id": intent.id,
+        "object": "payment_intent",
+        "status": "requires_confirmation",
+        "created": intent.created,
+        "amount": 1099,
+        "currency": "usd",
+        "capture_method": "automatic",
+        "payment_method_types": ["card"],
+        **dict.fromkeys(("next_action", "last_payment_error", "payment_method", "setup_future_usage")),
+        "livemode": False,
+    }
+    for query in ({"client_secret": shop.create().client_secret}, {"client_secret": None}, {"expand[]": "customer"}):
+        assert shop.read_in_browser(intent, **query).status_code == 400, query
+    assert shop.read_in_browser(intent, payment_method="pm_card_visa").status_code == 400
+    assert shop.journal(intent.id) == []
+
+
+def test_a_browser_reads_a_cards_id_only_once_no_other_buyer_could_pay_with_it(shop):
+    customer = {"customer": shop.v1.customers.create().id}
+    confirmed = {"payment_method": "pm_card_visa", "confirm": True}
+    for unsaved in (shop.pay(**customer), shop.v1.setup_intents.create(confirmed)):
+        assert shop.read_in_browser(unsaved).json()["payment_method"] is None
+    saved = shop.v1.setup_intents.create(confirmed | customer)
+    assert shop.read_in_browser(saved).json()["payment_method"] == saved.payment_method
+    assert shop.confirm_in_browser(shop.create(), payment_method=saved.payment_method).status_code == 400
+
+
+def test_a_browser_gives_and_corrects_the_buyers_details_until_the_server_sets_its_own(shop):
+    intent = shop.create()
+
+    def after_confirm(name):
+        form = {"receipt_email": f"{name}@shop.example", "shipping[name]": name, "shipping[address][city]": "Pune"}
+        assert shop.confirm_in_browser(intent, payment_method="pm_card_chargeDeclined", **form).status_code == 402
+        now = shop.intents.retrieve(intent.id)
+        return now.receipt_email, now.shipping.name
+
+    assert after_confirm("a") == ("a@shop.example", "a")
+    assert after_confirm("b") == ("b@shop.example", "b")
+    shop.intents.update(intent.id, {"shipping": {"name": "checked", "address": {"city": "Pune"}}})
+    assert after_confirm("c") == ("c@shop.example", "checked")
 
 
 def test_the_internal_listener_takes_only_the_links_secret(shop):

@@ -1,4 +1,4 @@
-"""A page on another site can confirm with a publishable key, and do nothing else."""
+"""A page on another site can confirm and read an intent with a publishable key, and do nothing else."""
 
 import requests
 
@@ -6,11 +6,12 @@ PAGE = {"Origin": "https://shop.example"}
 ALLOW = "Access-Control-Allow-Origin"
 
 
-def test_only_the_confirm_routes_pass_a_preflight(shop):
-    paths = ["payment_intents/pi_1/confirm", "setup_intents/seti_1/confirm", "payment_intents", "refunds"]
+def test_only_the_confirm_and_status_routes_pass_a_preflight(shop):
+    paths = ["payment_intents/pi_1/confirm", "setup_intents/seti_1/confirm"]
+    paths += ["payment_intents/pi_1/status", "setup_intents/seti_1/status", "payment_intents", "refunds"]
     paths += ["payment_intents/pi_1", "payment_intents/pi_1/capture"]
     answers = {path: requests.options(f"{shop.api}/v1/{path}", headers=PAGE, timeout=30) for path in paths}
-    assert [path for path, answer in answers.items() if answer.ok or ALLOW in answer.headers] == paths[:2]
+    assert [path for path, answer in answers.items() if answer.ok or ALLOW in answer.headers] == paths[:4]
 
 
 def test_a_page_can_read_every_answer_to_a_publishable_key_and_none_to_a_secret_one(shop):

@@ -7,6 +7,7 @@ from adapters.vocabulary import Reason
 from gateway.api.presenter import Presenter
 from gateway.events.objects import AttemptFailure, State
 from gateway.events.records import Payment
+from gateway.wire.declines import describe_failure
 from gateway.wire.render import Renderer
 from tests.support.books import payment
 
@@ -20,3 +21,8 @@ def test_a_retry_of_a_request_that_died_gets_its_own_decline_and_not_a_later_one
     current = Payment(replace(paid.intent, failure=failure), (first, later))
     error = Presenter(Renderer(False), None, None, None, None).decline(current, "req_died", True).details
     assert (error["charge"], error["decline_code"]) == (first.id, "expired_card")
+
+
+def test_no_failure_of_a_upi_payment_speaks_of_a_card():
+    said = [describe_failure(AttemptFailure("ch_1", reason, False, "pm_1"), "payment_intent") for reason in Reason]
+    assert [each["message"] for each in said if "card" in each["message"].lower()] == []

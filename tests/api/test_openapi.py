@@ -136,6 +136,8 @@ def fuzz(operation, merchant, session):
     real = {"currency": "usd", "amount": 100, "amount_to_capture": 100, "payment_method": "pm_card_visa"}
     real |= {"customer": merchant.customer.id, "payment_intent": paid.id, "charge": paid.latest_charge}
     real |= {"enabled_events": ["customer.created"], "webhook_endpoint": merchant.hook.id}
+    if rest[1:] == ["status"]:
+        real["client_secret"] = getattr(merchant.v1, resource).retrieve(path_id).client_secret
     statuses, turns = Counter(), itertools.count()
 
     def send(case):
@@ -264,6 +266,7 @@ def test_a_browsers_answers_are_described(merchant, check):
         challenged = check(merchant.confirm_in_browser(intent, payment_method="pm_card_threeDSecure2Required"))
         assert challenged["status"] == "requires_action"
         assert "client_secret" not in challenged
+        assert check(merchant.read_in_browser(intent)).items() >= challenged.items()
 
 
 def test_refusals_that_come_before_the_parameters_are_described(merchant, check):

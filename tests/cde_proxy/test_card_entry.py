@@ -2,7 +2,11 @@
 
 import aiohttp
 import pytest
+import requests
 import stripe
+
+from loadtests.harness.stack import wait_for
+from tests.support.shop import Shop, refused
 
 NUMBER = "5200828282828210"
 CARD = {"card[number]": NUMBER, "card[exp_month]": "3", "card[exp_year]": "60", "card[cvc]": "737"}
@@ -86,3 +90,28 @@ async def test_ten_failed_entries_close_the_intent_to_any_card(enter):
     response, body = await enter()
     assert (response.status, response.headers["Stripe-Should-Retry"]) == (429, "false")
     assert "Do not retry" in body["error"]["message"]
+
+
+def test_a_card_is_entered_with_no_intent_only_while_the_key_has_the_scope_and_within_its_limit(stack, shop):
+    own = Shop(stack, fresh=True)
+    key = own.merchant["publishable_key"]
+
+    def enter():
+        return requests.post(f"{stack.cde}/v1/payment_methods", CARD | {"type": "card"}, auth=(key, ""), timeout=30)
+
+    def refusal(status):
+        return wait_for(lambda: (answer := enter()).status_code == status and answer.json()["error"])
+
+    assert enter().status_code == 403
+    command = refusal(403)["message"].split("`")[1].replace("KEY", key).split()[1:]
+    stack.cli("merchants", "set", own.merchant["id"], "--card-entries", 3)
+    stack.cli(*command)
+    method = wait_for(lambda: enter().json().get("id"))
+    assert refused(shop.pay, method).code == "resource_missing"
+    assert own.pay(method).status == "succeeded"
+    assert "3 cards" in refusal(429)["message"]
+    assert own.enter_card().status_code == 200  # with an intent, which has its own limit
+    assert own.request("GET", f"/v1/payment_methods/{method}", key=key).status_code == 401
+    assert own.post("/v1/payment_methods", {"type": "upi"}, key=key).status_code == 401
+    stack.cli("merchants", "keys", "withdraw", key, "payment_methods:write")
+    assert refusal(403)["code"] == "permission_denied"

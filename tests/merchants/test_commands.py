@@ -101,6 +101,7 @@ def test_a_merchant_over_its_concurrency_gets_a_429_before_anything_is_written(s
         (("set", "acct_nobody", "--fee-bps", "1"), 1, "No such merchant"),
         (("set", "acct_nobody", "--fixed-fee", "usd=0.30"), 2, "minor units"),
         (("keys", "issue", "acct_nobody", "--scope", "everything"), 2, "not a scope"),
+        (("keys", "issue", "acct_nobody", "--publishable", "--scope", "refunds:write"), 1, "only scope"),
         (("keys", "revoke", "sk_test_neverissued"), 1, "No such key"),
     ],
 )

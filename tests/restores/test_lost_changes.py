@@ -115,6 +115,26 @@ async def test_the_operators_are_as_they_last_were_before_anybody_is_authenticat
     assert [each async for each in rows_are_signed(control, signer.public_keys)] == []
 
 
+async def test_a_withdrawn_scope_stays_withdrawn_and_no_copy_grants_one(site):
+    async def change(key, granted):
+        await onboarding.change_scope(site.control, key, "payment_methods:write", no_audit, granted=granted)
+
+    merchants = [await onboarding.create_merchant(site.control, site.settings, "A shop") for _ in range(3)]
+    kept, withdrawn, late = (each.publishable_key for each in merchants)
+    await change(kept, True)
+    await change(withdrawn, True)
+    await site.back_up()
+    await change(withdrawn, False)
+    await change(late, True)
+    await site.restore()
+
+    assert (await site.notes()).count("has its scope withdrawn again") == 1
+    scoped = await site.control.fetch("SELECT merchant FROM credentials WHERE scopes IS NOT NULL")
+    assert [merchant for (merchant,) in scoped] == [merchants[0].id]
+    with pytest.raises(Refusal, match="secret key's scopes are fixed"):
+        await change(merchants[0].secret_key, False)
+
+
 async def test_a_merchants_terms_and_a_rotated_keys_expiry_survive_a_restore(site):
     control, settings = site.control, site.settings
     merchant = await onboarding.create_merchant(control, settings, "A shop")

@@ -70,6 +70,10 @@ class Shop:
         path = f"/v1/{intent.object}s/{intent.id}/confirm"
         return self.post(path, {"client_secret": intent.client_secret} | form, key=self.merchant["publishable_key"])
 
+    def read_in_browser(self, intent, **query):
+        path, key = f"/v1/{intent.object}s/{intent.id}/status", self.merchant["publishable_key"]
+        return self.request("GET", path, key=key, params={"client_secret": intent.client_secret} | query)
+
     def control(self, path, method="POST", **body):
         answer = requests.request(method, self.sandbox + path, json=body, timeout=30)
         assert answer.status_code == 200, answer.text

@@ -66,6 +66,9 @@ UPDATE credentials SET revoked = revoked OR $2, expires_ms = least(expires_ms, $
 WHERE id = $1 AND (revoked OR $2, least(expires_ms, $3)) IS DISTINCT FROM (revoked, expires_ms)
 RETURNING revoked, expires_ms
 """
+_WITHDRAW_SCOPE = """
+UPDATE credentials SET scopes = NULL WHERE id = $1 AND kind = 'publishable' AND scopes IS NOT NULL RETURNING true
+"""
 _STORE_POLICY = "INSERT INTO routing_policies (id, body) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true"
 _DRAIN = "INSERT INTO routing_drains VALUES ($1) ON CONFLICT DO NOTHING RETURNING true"
 _UNDRAIN = "DELETE FROM routing_drains WHERE provider = $1 RETURNING true"
@@ -112,6 +115,7 @@ class _KeyState(Struct, frozen=True):
     merchant: str
     expires_ms: int | None
     revoked: bool
+    scopes: list[str] | None = None
 
 
 @contextlib.asynccontextmanager
@@ -238,10 +242,12 @@ class _Reapplier:
         return await self._line_if_changed(line, _SET_MERCHANT, merchant, state.shard, state.name, state.terms)
 
     async def _key(self, key: str, state: _KeyState) -> str | None:
-        if not (row := await self._connection.fetchrow(_LIMIT_KEY, key, state.revoked, state.expires_ms)):
-            return None
-        how = "is revoked again" if row["revoked"] else f"expires again, at {iso(row['expires_ms'])}"
-        return f"The key {key} of {state.merchant} {how}."
+        how = []
+        if row := await self._connection.fetchrow(_LIMIT_KEY, key, state.revoked, state.expires_ms):
+            how.append("is revoked again" if row["revoked"] else f"expires again, at {iso(row['expires_ms'])}")
+        if not state.scopes and await self._connection.fetchval(_WITHDRAW_SCOPE, key):
+            how.append("has its scope withdrawn again")
+        return f"The key {key} of {state.merchant} {' and '.join(how)}." if how else None
 
     async def _policy(self, policy: str, state: dict[str, str]) -> str | None:
         return await self._line_if_changed(

@@ -60,7 +60,21 @@ def edit(payment: Payment, params: wire.IntentFields, cause: Cause) -> Payment:
         require(payment, Signal.METHOD_CLEARED, "change the payment_method of")
         payment = move(payment, Signal.METHOD_CLEARED, cause, payment_method=None)
     metadata = wire.merge_metadata(intent.metadata, params.metadata)
-    return move(payment, Signal.DESCRIBED, cause, metadata=metadata, **wire.given(params, _DESCRIPTIVE))
+    described = wire.given(params, _DESCRIPTIVE)
+    if intent.buyers_fields:
+        described["buyers_fields"] = tuple(name for name in intent.buyers_fields if name not in described)
+    return move(payment, Signal.DESCRIBED, cause, metadata=metadata, **described)
+
+
+def add_buyers_details(payment: Payment, params: wire.BrowserConfirm, cause: Cause) -> Payment:
+    """Takes the address and the email that a browser gives, except where the merchant's server has set its own."""
+    intent, given = payment.intent, wire.given(params, _DESCRIPTIVE)
+    if given and intent.is_setup:
+        raise invalid(min(given), "left out of a setup intent")
+    taken = {name: given[name] for name in given if getattr(intent, name) is None or name in intent.buyers_fields}
+    if not taken:
+        return payment
+    return move(payment, Signal.DESCRIBED, cause, buyers_fields=tuple(sorted({*intent.buyers_fields, *taken})), **taken)
 
 
 def set_method(payment: Payment, method: PaymentMethod, cause: Cause) -> Payment:
