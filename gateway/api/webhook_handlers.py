@@ -15,6 +15,7 @@ from gateway.payments.engine import Caller
 from gateway.payments.idempotency import insert_key
 from gateway.storage.connection import Connection
 from gateway.webhooks import endpoint_rules, endpoint_store, queries
+from gateway.webhooks.endpoint_urls import credentials_in
 from gateway.webhooks.event_types import matching
 from gateway.webhooks.objects import Endpoint
 from gateway.webhooks.render import WebhookRenderer
@@ -83,15 +84,21 @@ class WebhookHandlers:
 
     async def create(self, caller: Caller, _id: str, params: wire.EndpointCreate) -> RenderedAnswer:
         endpoint_id = new_id(shapes.PREFIXES["webhook_endpoint"], self._clock, caller.shard.number)
+        sealed = self._secrets.seal(endpoint_id, credentials_in(params.url))
 
         def add(connection: Connection, now_ms: int) -> Awaitable[Endpoint]:
-            new = endpoint_rules.create(endpoint_id, caller.merchant.id, params, self._secrets.key_id, self._mode)
+            new = endpoint_rules.create(
+                endpoint_id, caller.merchant.id, params, self._secrets.key_id, self._mode, sealed
+            )
             return endpoint_store.add(connection, new, caller.request, now_ms)
 
         return await self._once(caller, endpoint_id, add, with_secret=True)
 
     async def update(self, caller: Caller, endpoint_id: str, params: wire.EndpointUpdate) -> RenderedAnswer:
-        return await self._change(caller, endpoint_id, lambda now: endpoint_rules.update(now, params, self._mode))
+        sealed = self._secrets.seal(endpoint_id, credentials_in(params.url or ""))
+        return await self._change(
+            caller, endpoint_id, lambda now: endpoint_rules.update(now, params, self._mode, sealed)
+        )
 
     async def rotate(self, caller: Caller, endpoint_id: str, params: wire.SecretRotation) -> RenderedAnswer:
         def decide(endpoint: Endpoint) -> Endpoint:

@@ -9,7 +9,7 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.locks import Lock, lock_until_commit
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
-from gateway.webhooks.event_types import subscribed
+from gateway.webhooks.event_types import types_sent_to
 from gateway.webhooks.objects import Endpoint
 
 decode_endpoint: Callable[[bytes], Endpoint] = msgspec.json.Decoder(Endpoint).decode
@@ -57,7 +57,8 @@ async def change(
     await connection.execute("SELECT FROM webhook_endpoints WHERE id = $1 FOR UPDATE", endpoint_id)
     before = await find(connection, merchant, endpoint_id)
     after = decide(before)
-    fresh_start = after.url != before.url or (before.disabled and not after.disabled)
+    moved = (after.url, after.credentials) != (before.url, before.credentials)
+    fresh_start = moved or (before.disabled and not after.disabled)
     await connection.execute(
         "UPDATE webhook_endpoints SET merchant = $2, body = $3, well_ms = greatest(well_ms, $4) WHERE id = $1",
         *(endpoint_id, None if after.deleted else merchant, after, now_ms if fresh_start else 0),
@@ -76,7 +77,7 @@ async def queue_resend(
     """For one endpoint, whatever its filter, or else for each that now asks for this type."""
     if endpoint_id is None:
         endpoints = (await endpoints_of(connection, [merchant])).get(merchant, [])
-        endpoints = [each for each in endpoints if event_type in subscribed(each.enabled_events)]
+        endpoints = [each for each in endpoints if event_type in types_sent_to(each)]
         problem = f"No enabled webhook endpoint asks for {event_type}. Name one with webhook_endpoint."
     else:
         endpoints = [await find(connection, merchant, endpoint_id, "webhook_endpoint")]

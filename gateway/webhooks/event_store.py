@@ -17,7 +17,7 @@ from gateway.storage.database import Database
 from gateway.storage.locks import end_stalled_holders, end_transaction_if_frozen
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_ids import ENTROPY_BITS, PREFIX
-from gateway.webhooks.event_types import CODES, MAX_TYPES, subscribed
+from gateway.webhooks.event_types import CODES, MAX_TYPES, types_sent_to
 from gateway.webhooks.objects import EventExtra
 from hotpath import pack_id
 
@@ -150,7 +150,7 @@ async def _merchants(
     rows = await store.fetch(_MERCHANTS, list(merchants)) if merchants else []
     listening = {
         merchant: [
-            (each.id, created_ms(each.id), subscribed(each.enabled_events))
+            (each.id, created_ms(each.id), types_sent_to(each))
             for each in map(decode_endpoint, bodies)
             if not each.disabled
         ]

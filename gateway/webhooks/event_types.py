@@ -1,8 +1,11 @@
 """The event types, and the patterns that choose among them."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+import fnmatch
+from collections.abc import Collection, Iterable
 from functools import lru_cache
+
+from gateway.webhooks.objects import Endpoint
+from gateway.webhooks.stripe_event_types import STRIPE_TYPES
 
 
 def _family(prefix: str, names: str) -> tuple[str, ...]:
@@ -32,21 +35,25 @@ TYPES = (
 )
 CODES = {name: code for code, name in enumerate(TYPES)}
 MAX_TYPES = 256  # `log_events.list` is a merchant's number times this, plus a type's code
-# An integration that was written for Stripe may ask for these, and is not refused. Their occasions never arise here:
-# no intent is funded from a customer's cash balance, and no card network updates a saved card.
-NEVER_SENT = ("payment_intent.partially_funded", "payment_method.automatically_updated")
+SUBSCRIBABLE = STRIPE_TYPES.union(TYPES)
 
 
 def type_in(event_list: int) -> str:
     return TYPES[event_list % MAX_TYPES]
 
 
-def matching(patterns: Iterable[str], among: Iterable[str] = TYPES) -> frozenset[str]:
+def matching(patterns: Iterable[str], among: Collection[str] = TYPES) -> frozenset[str]:
     """Only `*` is special in a pattern."""
-    globs = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns]
-    return frozenset(name for name in among if any(fnmatchcase(name, glob) for glob in globs))
+    names = set(patterns)
+    globs = [name.replace("[", "[[]").replace("?", "[?]") for name in names if "*" in name]
+    return frozenset(names.intersection(among)).union(*(fnmatch.filter(among, glob) for glob in globs))
 
 
 @lru_cache(maxsize=1_024)
 def subscribed(enabled_events: tuple[str, ...]) -> frozenset[str]:
     return matching(enabled_events)
+
+
+def types_sent_to(endpoint: Endpoint) -> frozenset[str]:
+    """An endpoint for Connect takes only connected accounts' events, and there are none."""
+    return frozenset() if endpoint.connect else subscribed(endpoint.enabled_events)

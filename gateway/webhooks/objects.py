@@ -17,7 +17,7 @@ class OldSecret(StoredStruct, frozen=True):
 class Endpoint(StoredStruct, frozen=True):
     id: str
     merchant: str
-    url: str
+    url: str  # with a mark in place of any credentials
     enabled_events: tuple[str, ...]
     key_id: str  # of the key from which its secret was derived
     generation: int = 1
@@ -28,6 +28,8 @@ class Endpoint(StoredStruct, frozen=True):
     disabled: DisabledReason | None = None
     notices: int = 0  # the `seq` of its latest event
     deleted: bool = False
+    credentials: bytes | None = None  # those of its URL, sealed
+    connect: bool = False
 
 
 class EventExtra(StoredStruct, frozen=True):

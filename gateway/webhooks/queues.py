@@ -18,6 +18,8 @@ from gateway.webhooks.render import WebhookRenderer
 
 PAGE_ROWS = 5_000
 
+BodyKey = tuple[str, str | None]  # an event's id, and the `api_version` of an endpoint that it goes to
+
 # One probe of the index for each endpoint that has a delivery waiting, and none for any other.
 _WAITING = """
 WITH RECURSIVE heads AS (
@@ -103,10 +105,15 @@ class Queues:
         rows = await self._database.fetch(_PEEK, list(counts), list(counts.values()))
         return [(decode_endpoint(body), [_decode_delivery(each) for each in front]) for body, front in rows if body]
 
-    async def bodies(self, event_ids: set[str]) -> dict[str, bytes]:
+    async def bodies(self, wanted: set[BodyKey]) -> dict[BodyKey, bytes]:
         """An event is left out while the record that it shows cannot be read."""
-        events = await queries.stored_events(self._database, event_ids) if event_ids else []
-        return {e.id: msgspec.json.encode(self._renderer.event(e)) for e in events if e.record or e.extra.shown}
+        events = await queries.stored_events(self._database, {event_id for event_id, _ in wanted}) if wanted else []
+        readable = {each.id: each for each in events if each.record or each.extra.shown}
+        return {
+            (event_id, api_version): msgspec.json.encode(self._renderer.event(readable[event_id], api_version))
+            for event_id, api_version in wanted
+            if event_id in readable
+        }
 
     async def hold(self, endpoint_id: str, delivery: Delivery, until_ms: int) -> None:
         """Postpones a delivery. That counts as no attempt, so it never causes the delivery to be given up."""

@@ -10,6 +10,7 @@ from gateway.events.objects import Dispute, Intent, Operation, Status
 from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, Record
 from gateway.webhooks.objects import NO_EXTRA, DeliveryAttempt, Endpoint, EventExtra
 from gateway.wire import webhook_shapes as shapes
+from gateway.wire.api_versions import CURRENT_VERSION, version_in
 from gateway.wire.render import Renderer
 
 
@@ -96,7 +97,8 @@ class WebhookRenderer:
         self._livemode = livemode
         self._render = Renderer(livemode)
 
-    def event(self, event: StoredEvent) -> shapes.Event:
+    def event(self, event: StoredEvent, api_version: str | None = None) -> shapes.Event:
+        """`api_version` is that of the endpoint that it goes to. An earlier release stored any text there."""
         record, extra = event.record, event.extra
         shown = view_of(record, event.type, event.object_id, extra).shape(self._render) if record else extra.shown
         return shapes.Event(
@@ -109,6 +111,7 @@ class WebhookRenderer:
             data=shapes.EventData(shown, extra.previous or UNSET),
             request=shapes.EventRequest(*((record.request, record.idempotency_key) if record else (None, None))),
             pending_webhooks=event.endpoints,
+            api_version=version_in(api_version) or CURRENT_VERSION,
         )
 
     def endpoint(

@@ -214,22 +214,23 @@ class WebhookSender:
                 taken += [(endpoint, each) for each in due]
                 if len(free) > len(due):
                     later[endpoint.id] = free[len(due)].due_ms
-        bodies = await self._queues.bodies({delivery.event for _, delivery in taken})
+        bodies = await self._queues.bodies({(delivery.event, endpoint.api_version) for endpoint, delivery in taken})
         for endpoint, delivery in taken:
-            if delivery.event not in bodies:
+            if (delivery.event, endpoint.api_version) not in bodies:
                 await self._queues.hold(endpoint.id, delivery, until_ms := now_ms + UNREADABLE_WAIT_MS)
                 later[endpoint.id] = min(later.get(endpoint.id, until_ms), until_ms)
         for endpoint, delivery in taken:
-            if delivery.event in bodies and not (lane := self._lanes[endpoint.id]).changed:
+            body = bodies.get((delivery.event, endpoint.api_version))
+            if body and not (lane := self._lanes[endpoint.id]).changed:
                 lane.held.add(delivery.id)
-                lane.ready.append((endpoint, delivery, bodies[delivery.event]))
+                lane.ready.append((endpoint, delivery, body))
         return later
 
     async def _post(self, lane: Lane, endpoint: Endpoint, delivery: Delivery, body: bytes) -> None:
         attempt_id = new_id(PREFIXES["webhook_attempt"], self._clock, self._queues.shard)
         started_ms = self._clock.now_ms()
         signature = self._secrets.header(endpoint, body, real_ms() // 1_000, started_ms)
-        reply = await self._client.post(endpoint.url, body, signature)
+        reply = await self._client.post(endpoint.url, body, signature, self._secrets.credentials_of(endpoint))
         _ATTEMPTS.labels(reply.fault or "succeeded").inc()
         number, first_ms = delivery.tries + 1, delivery.first_tried_ms or started_ms
         next_ms = next_try_ms(number, first_ms, started_ms, random.random()) if reply.fault else None

@@ -1,9 +1,13 @@
-"""Signing secrets, which are derived and never stored, and the Stripe-Signature header."""
+"""An endpoint's secrets: those that sign its posts, which are derived and never stored, and its sealed credentials."""
 
 import hmac
 from collections.abc import Mapping
 from typing import Literal
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+from gateway.core.logs import log
 from gateway.keys.keyring import Keyring
 from gateway.webhooks.objects import Endpoint
 
@@ -17,6 +21,7 @@ class SigningSecrets:
         # Derived once, so that no delivery waits for the HSM.
         self._key = keyring.mac("webhook-secrets", b"working key")
         self.key_id = self._derive("key id")[:12]
+        self._cipher = AESSIV(hmac.digest(self._key, b"credentials", "sha512"))
 
     def secret(self, endpoint_id: str, generation: int) -> str:
         return f"whsec_{self._derive(f'{endpoint_id} {generation}')[:48]}"
@@ -27,6 +32,18 @@ class SigningSecrets:
         signed = b"%d.%b" % (real_s, body)
         digests = (hmac.digest(self.secret(endpoint.id, each).encode(), signed, "sha256") for each in generations)
         return f"t={real_s}," + ",".join(f"v1={digest.hex()}" for digest in digests)
+
+    def seal(self, endpoint_id: str, credentials: bytes | None) -> bytes | None:
+        """AES-SIV is deterministic, so registering the same credentials again is no change."""
+        return credentials and self._cipher.encrypt(credentials, [endpoint_id.encode()])
+
+    def credentials_of(self, endpoint: Endpoint) -> bytes | None:
+        """Those sealed under a key that was since lost are left out, and the merchant sees the posts refused."""
+        try:
+            return endpoint.credentials and self._cipher.decrypt(endpoint.credentials, [endpoint.id.encode()])
+        except InvalidTag:
+            log.error("an endpoint's credentials cannot be opened: have its URL set again", endpoint=endpoint.id)
+            return None
 
     def _derive(self, name: str) -> str:
         return hmac.digest(self._key, name.encode(), "sha256").hex().translate(_LETTERS)

@@ -8,9 +8,11 @@ from gateway.wire.params import Annotating, Description, Expanding, Id, Paging
 
 MAX_OVERLAP_S = 7 * 86_400
 MAX_URL_CHARS = 2_048
+MAX_ENABLED_EVENTS = 500  # a shop may list every type that Stripe has, which is about 300
 
 Url = Annotated[str, Meta(max_length=MAX_URL_CHARS)]
 TypePattern = Annotated[str, Meta(max_length=100)]  # an event type, in which * stands for any text
+EnabledEvents = Annotated[tuple[TypePattern, ...], Meta(max_length=MAX_ENABLED_EVENTS)]
 
 
 class EventList(Paging, frozen=True, kw_only=True):
@@ -24,15 +26,15 @@ class EventResend(Expanding, frozen=True, kw_only=True):
 
 class EndpointCreate(Annotating, frozen=True, kw_only=True):
     url: Url
-    enabled_events: tuple[TypePattern, ...]
+    enabled_events: EnabledEvents
     description: Description | None = None
-    api_version: Id | None = None  # kept and shown; events have one shape whatever it says
+    api_version: Id | None = None
     connect: bool = False
 
 
 class EndpointUpdate(Annotating, frozen=True, kw_only=True):
     url: Url | UnsetType = UNSET
-    enabled_events: tuple[TypePattern, ...] | UnsetType = UNSET
+    enabled_events: EnabledEvents | UnsetType = UNSET
     description: Description | UnsetType | None = UNSET
     disabled: bool | UnsetType = UNSET
 

@@ -39,7 +39,7 @@ class Event(Struct, kw_only=True, tag_field="object", tag="event", gc=False):
     data: EventData
     request: EventRequest
     pending_webhooks: int  # the endpoints for which it was queued
-    api_version: None = None
+    api_version: str
     account: None = None
     context: None = None
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from gateway.wire.api_versions import CURRENT_VERSION
 from tests.upgrade.history import DEBT, things_of
 
 PAGE = 7  # small, so that most lists have several
@@ -101,6 +102,15 @@ def take_snapshot(folder, version, history):
             "journal": {path: merchants[0].sandbox(path, "GET") for path in ("/journal", "/journal/summary")},
             "ledger": {"export": ledger_bytes(folder, version)},
         }
+
+
+def give_events_a_version(answers):
+    """The first release showed a null there, which Stripe's SDKs refuse."""
+    for answer in answers.values():
+        for shown in [each for page in answer for each in page["data"]] if isinstance(answer, list) else [answer]:
+            if shown["object"] == "event":
+                assert shown["api_version"] is None
+                shown["api_version"] = CURRENT_VERSION
 
 
 def assert_same(now, before):

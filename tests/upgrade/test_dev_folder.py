@@ -19,7 +19,7 @@ from tests.upgrade.folder import Folder
 from tests.upgrade.history import all_posted, instalment, settle_and_pay_out, things_of, write_history
 from tests.upgrade.merchant import path_of
 from tests.upgrade.migrating import applied, growing_work, kill_before, kill_inside, table_use
-from tests.upgrade.snapshot import PAGE, assert_same, ledger_bytes, take_snapshot
+from tests.upgrade.snapshot import PAGE, assert_same, give_events_a_version, ledger_bytes, take_snapshot
 from tests.webhooks.receiver import Receiver
 
 pytestmark = pytest.mark.timeout(600)
@@ -50,6 +50,7 @@ def history(folder, release, receivers):
     history.delivered = {receiver: receiver.accepted() for receiver in receivers}
     with folder.stores():
         history.snapshot = take_snapshot(folder, release, history)
+    give_events_a_version(history.snapshot["api"])
     folder.back_up()
     return history
 

@@ -15,6 +15,8 @@ class Post(NamedTuple):
     body: bytes
     signature: str
     status: int | None  # None while it is being kept waiting
+    target: str = ""
+    authorization: str | None = None
 
     @property
     def event(self):
@@ -28,13 +30,16 @@ class Post(NamedTuple):
 
 
 class Receiver(ThreadingHTTPServer):
-    """`with Receiver() as receiver`. It answers with `status`, `headers` and `text`; a status of None hangs."""
+    """`with Receiver() as receiver`. It answers with `status`, `headers` and `text`; a status of None hangs.
+
+    A status in bytes is the whole response, after which it closes the connection unless it `stalls`.
+    """
 
     request_queue_size = 128
 
-    def __init__(self, status=200, headers=None, text=b"", tls=None):
+    def __init__(self, status=200, headers=None, text=b"", tls=None, stalls=False):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.status, self.headers, self.text = status, headers or {}, text
+        self.status, self.headers, self.text, self.stalls = status, headers or {}, text, stalls
         self.posts, self.connections = [], 0
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}/hook"
         self.released = threading.Event()
@@ -79,7 +84,14 @@ class _Handler(BaseHTTPRequestHandler):
         if server.refuses and server.refuses.encode() in body:
             status = 500
         if len(body) == length:
-            server.posts.append(Post(body, self.headers["Stripe-Signature"], status))
+            target = self.requestline.split()[1]  # `path` has had its leading slashes folded
+            server.posts.append(
+                Post(body, self.headers["Stripe-Signature"], status, target, self.headers["Authorization"])
+            )
+        if isinstance(status, bytes):
+            self.wfile.write(status)
+            self.close_connection = not server.stalls
+            return
         if status is None:
             server.released.wait()
             self.close_connection = True

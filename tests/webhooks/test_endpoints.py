@@ -1,7 +1,10 @@
 """Managing endpoints through the API, and what is then delivered to them."""
 
+from base64 import b64encode
+
 import pytest
 import redis
+import stripe
 
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
 from loadtests.harness.stack import wait_for
@@ -30,6 +33,16 @@ def receiver():
         yield running
 
 
+def all_stored(stack):
+    tables = (
+        "SELECT query_to_xml('TABLE ' || tablename, true, true, '')::text FROM pg_tables WHERE schemaname = 'public'"
+    )
+    stored = "".join(row[0] for store in ("control", 0, 1) for row in stack.sql(store, tables)) + stack.logs()
+    with redis.Redis.from_url(stack.info["redis"]) as cache:
+        stored += repr([cache.get(key) for key in cache.scan_iter(_type="string", count=10_000)])
+    return stored
+
+
 def test_an_endpoint_is_created_changed_listed_and_deleted(shop, receiver, stack):
     endpoints = shop.v1.webhook_endpoints
     made = endpoints.create({"url": f" {receiver.url}\n", "enabled_events": ["payout.paid"], "metadata": {"a": "1"}})
@@ -51,15 +64,60 @@ def test_an_endpoint_is_created_changed_listed_and_deleted(shop, receiver, stack
     [
         *(({"url": url}, "url") for url in ("127.0.0.1/hook", "ftp://127.0.0.1/", "http://", "http://[::1/")),
         *(({"url": url}, "url") for url in ("http://127.0.0.1:99999/", "http://127.0.0.1/a\r\nb", "http://a..b/")),
-        ({"url": "http://user:password@127.0.0.1/"}, "url"),
+        *(({"url": f"http://{userinfo}@127.0.0.1/"}, "url") for userinfo in ("a:b/c", "a%3Ab:c", "***")),
+        ({"enabled_events": ["invoice.payed"]}, "enabled_events[0]"),
         ({"enabled_events": ["*", "payment_intent.succeded"]}, "enabled_events[1]"),
         ({"enabled_events": []}, "enabled_events"),
-        ({"connect": True}, "connect"),
+        ({"api_version": "latest"}, "api_version"),
     ],
 )
 def test_a_bad_endpoint_is_refused_by_the_name_of_what_is_wrong(shop, receiver, change, param):
     params = {"url": receiver.url, "enabled_events": ["*"]} | change
     assert refused(shop.v1.webhook_endpoints.create, params).param == param
+
+
+def test_every_type_that_stripe_has_can_be_asked_for_at_once(shop, receiver):
+    types = list(stripe.Event.__annotations__["type"].__args__)
+    endpoint = receiver.listen(shop, *types, "source.*", "sku.created")
+    assert endpoint.enabled_events == [*types, "source.*", "sku.created"]
+    customer = shop.v1.customers.create()
+    assert receiver.wait(1)[0].event["object_id"] == customer.id
+
+
+def test_an_event_has_its_endpoints_version_or_else_the_current_one(shop, receiver):
+    hook = {"enabled_events": ["customer.created"], "connect": False, "description": ""}
+    asked = {"": None, "old": "2020-08-27", "train": "2025-03-31.basil", "beta": "2024-06-20; custom_checkout_beta=v1"}
+    for name, version in asked.items():
+        shop.v1.webhook_endpoints.create(hook | {"url": f"{receiver.url}?{name}", "api_version": version})
+    shop.v1.webhook_endpoints.create(hook | {"url": receiver.url, "connect": True})
+    shop.v1.customers.create()
+    posts = receiver.wait(len(asked))
+    got = {post.target.partition("?")[2]: post.event["api_version"] for post in posts}
+    assert got == asked | {"": stripe.api_version, "beta": "2024-06-20"}
+    listed_event = shop.v1.events.retrieve(posts[0].event["id"])
+    assert (listed_event.api_version, listed_event.pending_webhooks) == (stripe.api_version, len(asked))
+
+
+def test_credentials_are_sent_and_are_never_shown_or_stored_in_the_clear(shop, receiver, stack):
+    endpoints, shown = shop.v1.webhook_endpoints, receiver.url.replace("//", "//***@")
+    made = endpoints.create({"url": shown.replace("***", "postman:s3cret@%2Fw%C3%B6rd"), "enabled_events": ["*"]})
+    first, second = (b64encode(each.encode()).decode() for each in ("postman:s3cret@/wörd", "t0ken-alone:"))
+    intent = shop.pay()
+    assert {post.authorization for post in receiver.wait(3)} == {f"Basic {first}"}
+    seen = [made, listed(shop, PATH), attempts(shop, 3, webhook_endpoint=made.id), stack.cli_json("explain", intent.id)]
+    assert made.url == seen[2][0]["url"] == shown
+
+    def changes():
+        return sum(len(stack.sql(shard, "SELECT FROM changes WHERE subject = $1", made.id)) for shard in (0, 1))
+
+    assert refused(endpoints.update, made.id, {"url": f"{shown}/elsewhere"}).param == "url"
+    steps = [(shown, f"Basic {first}"), (shown.replace("***", "t0ken-alone"), f"Basic {second}"), (receiver.url, None)]
+    for step, (url, authorization) in enumerate(steps):
+        seen.append(endpoints.update(made.id, {"url": url}))
+        shop.v1.customers.create()
+        assert (receiver.wait(4 + step)[-1].authorization, changes()) == (authorization, step)
+    everything = repr(seen) + all_stored(stack)
+    assert [each for each in ("postman", "s3cret", "t0ken-alone", first, second) if each in everything] == []
 
 
 def test_the_limit_on_endpoints_holds_against_requests_at_once(shop, receiver):
@@ -137,12 +195,7 @@ def test_both_secrets_verify_during_an_overlap_and_none_is_stored(shop, receiver
         receiver.wait(count)
     verified = [[post.verifies_with(secret) for secret in secrets] for post in receiver.posts]
     assert verified == [[True, True, False], [False, False, True]]
-    tables = (
-        "SELECT query_to_xml('TABLE ' || tablename, true, true, '')::text FROM pg_tables WHERE schemaname = 'public'"
-    )
-    stored = "".join(row[0] for store in ("control", 0, 1) for row in stack.sql(store, tables)) + stack.logs()
-    with redis.Redis.from_url(stack.info["redis"]) as cache:
-        stored += repr([cache.get(key) for key in cache.scan_iter(_type="string", count=10_000)])
+    stored = all_stored(stack)
     assert endpoint.id in stored
     assert not any(secret.removeprefix("whsec_") in stored for secret in secrets)
 

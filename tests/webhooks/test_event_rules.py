@@ -50,7 +50,8 @@ def test_every_signal_is_mapped():
 
 def test_every_type_is_stripes_unless_it_is_listed_as_ours():
     [stripes] = [hint.__args__ for name, hint in stripe.Event.__annotations__.items() if name == "type"]
-    assert {*event_types.TYPES, *event_types.NEVER_SENT} - set(stripes) == set(event_types.BEYOND_STRIPE)
+    assert set(event_types.TYPES) - set(stripes) == set(event_types.BEYOND_STRIPE)
+    assert set(stripes) <= event_types.SUBSCRIBABLE
 
 
 def test_a_type_keeps_the_code_under_which_it_is_stored():

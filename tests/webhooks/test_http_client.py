@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from base64 import b64encode
 from ipaddress import IPv6Address
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from gateway.core.errors import Refusal
 from gateway.webhooks import endpoint_rules
 from gateway.webhooks.destinations import is_public
-from gateway.webhooks.http_client import KEPT_CHARS, READ_BYTES, WebhookClient
+from gateway.webhooks.http_client import KEPT_CHARS, MAX_RESPONSE_BYTES, READ_BYTES, WebhookClient
 from gateway.wire.webhook_params import EndpointCreate
 from tests.cde_proxy.peers import refusing_port, self_signed
 from tests.webhooks.receiver import Receiver
@@ -73,10 +74,71 @@ async def test_only_the_start_of_a_response_that_never_ends_is_waited_for(status
     assert (reply.fault, reply.text) == (fault, kept)
 
 
+AFTER_THE_STATUS = {
+    "a 12 kB header": b"Content-Security-Policy: %b\r\nContent-Length: 0\r\n\r\n" % (b"x" * 12_000),
+    "a header beyond the limit": b"Link: %b\r\n\r\n" % (b"x" * 2 * MAX_RESPONSE_BYTES),
+    "2,000 headers": b"Set-Cookie: a=b\r\n" * 2_000 + b"\r\n",
+    "a length that is no number": b"Content-Length: x\r\n\r\n",
+    "two lengths": b"Content-Length: 1\r\nContent-Length: 2\r\n\r\nok",
+    "a length and chunks": b"Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\nok",
+    "more than its length": b"Content-Length: 0\r\n\r\nNotice: undefined index",
+    "a broken chunk": b"Transfer-Encoding: chunked\r\n\r\nzz\r\n",
+    "a warning among the headers": b"PHP Warning \0 in hook.php\n\xff: \xfe\r\n\r\n",
+    "false compression": b"Content-Encoding: gzip\r\nContent-Length: 2\r\n\r\nok",
+    "headers cut short": b"Content-Ty",
+    "nothing": b"",
+}
+
+
+@pytest.mark.parametrize("rest", AFTER_THE_STATUS.values(), ids=AFTER_THE_STATUS)
+async def test_the_status_decides_whatever_follows_it(rest):
+    for line, expected in ((b"HTTP/1.1 202 Accepted", (None, 202)), (b"HTTP/1.0 500", ("http_status", 500))):
+        with Receiver(line + b"\r\n" + rest) as receiver:
+            reply = await post(receiver.url)
+        assert (reply.fault, reply.status) == expected
+
+
+async def test_a_2xx_whose_headers_never_end_is_a_delivery():
+    with Receiver(b"HTTP/1.1 200 OK\r\nLink: " + b"x" * MAX_RESPONSE_BYTES, stalls=True) as receiver:
+        assert (await post(receiver.url, timeout_s=3_600)).fault is None
+
+
+async def test_interim_responses_are_passed_over_within_the_limit():
+    hints = b"HTTP/1.1 103 Early Hints\r\nLink: HTTP/1.1 200 OK\r\n\r\n"
+    with Receiver(hints + b"HTTP/1.1 204 \r\nContent-Length: x\r\n\r\n") as receiver:
+        assert (await post(receiver.url)).status == 204
+    with Receiver(hints * (MAX_RESPONSE_BYTES // len(hints) + 1), stalls=True) as receiver:
+        assert (await post(receiver.url, timeout_s=3_600)).fault == "invalid_response"
+
+
+async def test_a_connection_is_reused_after_long_headers_and_each_post_has_its_own_status():
+    with Receiver(200, {"Link": "x" * (MAX_RESPONSE_BYTES // 2)}) as receiver:
+        async with WebhookClient("sandbox") as client:
+            assert [(await client.post(receiver.url, b"{}", "t=0")).status for _ in range(3)] == [200] * 3
+            receiver.status = b""
+            assert (await client.post(receiver.url, b"{}", "t=0")).fault == "connection_failed"
+        assert receiver.connections == 1
+
+
+async def test_the_path_and_the_query_are_sent_as_they_were_registered():
+    same = ["/a/../b/./c//", "//hook", "/%7Ea%2fb%41", "/?t=a%2Fb%3D%3d&u=%2B+%20", "/?a[b]={c}|d", "/100%", "/hook?"]
+    expected = {each: each for each in same} | {"": "/", "?a=@b": "/?a=@b", "/a#b": "/a", "/é?ü": "/%C3%A9?%C3%BC"}
+    with Receiver() as receiver:
+        for target in expected:
+            await post(receiver.url.removesuffix("/hook") + target)
+    assert [each.target for each in receiver.posts] == list(expected.values())
+
+
+async def test_credentials_that_an_error_page_quotes_are_not_kept():
+    with Receiver(401, text=b"Basic %b is hooks with s3cret" % b64encode(b"hooks:s3cret")) as receiver:
+        async with WebhookClient("sandbox") as client:
+            assert (await client.post(receiver.url, b"{}", "t=0", b"hooks:s3cret")).text == "Basic *** is *** with ***"
+
+
 async def test_each_way_of_failing_has_its_name(tmp_path):
     files, tls = self_signed(tmp_path), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(files.certificate, files.key)
-    with Receiver(None) as hanging, Receiver(tls=tls) as untrusted, Receiver(200, {"Content-Length": "x"}) as garbled:
+    with Receiver(None) as hanging, Receiver(tls=tls) as untrusted, Receiver(b"OK 200\r\n\r\n") as garbled:
         assert (await post(hanging.url, timeout_s=0.05)).fault == "timeout"
         assert (await post(untrusted.url)).fault == "tls_failed"
         assert (await post(garbled.url)).fault == "invalid_response"

@@ -1,9 +1,9 @@
 """All the targets, by name."""
 
-from tests.fuzz.targets import bank, cde, compiled, operators, providers, requests, settlement, wire
+from tests.fuzz.targets import bank, cde, compiled, operators, providers, requests, settlement, webhooks, wire
 
 TARGETS = {
     name: target
-    for module in (compiled, requests, wire, cde, providers, settlement, bank, operators)
+    for module in (compiled, requests, wire, cde, providers, settlement, bank, operators, webhooks)
     for name, target in module.TARGETS.items()
 }
