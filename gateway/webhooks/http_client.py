@@ -56,8 +56,8 @@ class _StatusReadingProtocol(ResponseHandler):
 class _StatusReadingConnector(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        # aiohttp has no option for this.
-        self._factory = partial[ResponseHandler](_StatusReadingProtocol, loop=asyncio.get_running_loop())
+        # aiohttp has no option for the protocol's class.
+        self._factory = cast("partial[ResponseHandler]", partial(_StatusReadingProtocol, loop=self._loop))
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         connection = await super().connect(*arguments, **options)
