@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from gateway.events.objects import StoredStruct
 
 
@@ -14,8 +16,8 @@ class Product(StoredStruct, frozen=True):
     description: str | None = None
     images: tuple[str, ...] = ()
     default_price: str | None = None
-    metadata: dict[str, str] = {}
-    details: dict[str, Any] = {}  # the parameters that are only returned, such as `unit_label`
+    metadata: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)  # the parameters that are only returned, such as `unit_label`
     updated_ms: int = 0
     inline: bool = False  # made for one line item, so it is in no list and has no events
     deleted: bool = False
@@ -34,7 +36,7 @@ class Price(StoredStruct, frozen=True):
     nickname: str | None = None
     lookup_key: str | None = None
     tax_behavior: str = "unspecified"
-    metadata: dict[str, str] = {}
+    metadata: dict[str, str] = field(default_factory=dict)
     inline: bool = False  # as a product's
 
 
@@ -47,7 +49,7 @@ class LineItem(StoredStruct, frozen=True):
     name: str
     description: str | None = None
     image: str | None = None  # the address of its product's first
-    metadata: dict[str, str] = {}
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def amount(self) -> int:
