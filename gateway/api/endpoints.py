@@ -1,10 +1,12 @@
 """The merchant API's routing table: each route's parameters, the kind of object that it returns, and its handler."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
+from gateway.api import account_handlers
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.payout_handlers import PayoutHandlers
 from gateway.api.webhook_handlers import RenderedAnswer, WebhookHandlers
@@ -16,10 +18,11 @@ from gateway.payments.engine import Caller
 from gateway.payments.modifications import Modifications
 from gateway.wire import params as wire
 from gateway.wire import webhook_params as hooks
+from gateway.wire.accounts import Account
 from gateway.wire.balance_shapes import Balance, BalanceTransactionList
 from gateway.wire.payouts import Payout, PayoutCreate, PayoutList
 from gateway.wire.render import Renderer
-from gateway.wire.shapes import PaymentIntentStatus, SetupIntentStatus
+from gateway.wire.shapes import EmptyList, PaymentIntentStatus, SetupIntentStatus
 from gateway.wire.webhook_shapes import DeletedWebhookEndpoint, Event, WebhookAttempt, WebhookEndpoint
 
 Handler = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
@@ -35,11 +38,13 @@ class ApiEndpoint(Struct, frozen=True):
     browser: Handler | None = None  # what a publishable key gets. A POST then takes wire.BrowserConfirm
     shape: type[Struct] | None = None  # set if `run` renders this itself, and returns a RenderedAnswer
     offered: bool = True  # otherwise it is there only to explain its refusal, and is left out of the document
+    id_kind: str | None = None  # of the object that the path names, if that is not the one returned
+    scope: str | None = None  # the resource that a key needs, if that is not the returned object's
 
     @property
     def resource(self) -> str:
         """As a key's scopes name it."""
-        return self.kind if self.kind == "balance" else f"{self.kind}s"
+        return self.scope or (self.kind if self.kind == "balance" else f"{self.kind}s")
 
     @property
     def is_list(self) -> bool:
@@ -153,14 +158,48 @@ def status_routes(renderer: Renderer) -> list[ApiEndpoint]:
     return [route("payment_intent", PaymentIntentStatus), route("setup_intent", SetupIntentStatus)]
 
 
+def charge_refund_routes(modifications: Modifications) -> list[ApiEndpoint]:
+    """Stripe's older routes for refunds, which libraries such as Omnipay and Active Merchant still call."""
+    path, params, refund = "/v1/charges/{id}/refund", wire.ChargeRefund, modifications.refund_charge
+    return [
+        ApiEndpoint("POST", path, "charge", params, refund, "Refund a charge, and get the charge", scope="refunds"),
+        ApiEndpoint("POST", f"{path}s", "refund", params, refund, "Refund a charge", id_kind="charge"),
+        ApiEndpoint("GET", f"{path}s", "refund", wire.Paging, queries.refunds_of_charge, "List a charge's refunds"),
+    ]
+
+
+def account_routes() -> list[ApiEndpoint]:
+    def own(path: str, summary: str) -> ApiEndpoint:
+        return ApiEndpoint("GET", path, "account", wire.Expanding, account_handlers.own_account, summary, shape=Account)
+
+    def of_customer(name: str, kind: str, params: type[wire.Paging]) -> ApiEndpoint:
+        path, run = f"/v1/customers/{{id}}/{name}", partial(account_handlers.empty_list_of_customer, name)
+        return ApiEndpoint("GET", path, kind, params, run, "Get an empty list", shape=EmptyList, scope="customers")
+
+    connected = account_handlers.connected_accounts
+    return [
+        own("/v1/account", "Get the key's own account"),
+        own("/v1/accounts/{id}", "Get the key's own account by its id"),
+        ApiEndpoint("GET", "/v1/accounts", "account", wire.Paging, connected, "Get an empty list", shape=EmptyList),
+        of_customer("sources", "payment_source", wire.SourceList),
+        of_customer("tax_ids", "tax_id", wire.Paging),
+    ]
+
+
 def balance_routes(handlers: BalanceHandlers) -> list[ApiEndpoint]:
-    kind, path = "balance_transaction", "/v1/balance_transactions"
+    kind, paths = "balance_transaction", ("/v1/balance_transactions", "/v1/balance/history")  # the second is older
     return [
         ApiEndpoint(
             "GET", "/v1/balance", "balance", wire.Expanding, handlers.balance, "Get the balance", shape=Balance
         ),
-        ApiEndpoint("GET", path, kind, BalanceTransactionList, handlers.lines, "List balance transactions"),
-        ApiEndpoint("GET", path + "/{id}", kind, wire.Expanding, handlers.line, "Get a balance transaction"),
+        *(
+            ApiEndpoint("GET", path, kind, BalanceTransactionList, handlers.lines, "List balance transactions")
+            for path in paths
+        ),
+        *(
+            ApiEndpoint("GET", path + "/{id}", kind, wire.Expanding, handlers.line, "Get a balance transaction")
+            for path in paths
+        ),
     ]
 
 

@@ -7,7 +7,7 @@ from gateway.api.admission import Admission
 from gateway.api.card_numbers import refuse_own_cards
 from gateway.api.endpoints import ApiEndpoint
 from gateway.api.metrics import RequestTimes
-from gateway.api.presenter import Expansion, Presenter, plan_expansion
+from gateway.api.presenter import Expansion, Presenter, plan_expansion, with_older_lists
 from gateway.api.validation import authorize, check_browser, read_params
 from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.core import logs
@@ -28,6 +28,7 @@ from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.idempotency import Idempotency, IdempotentResult, attach_key
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.wire import params as wire
+from gateway.wire.api_versions import embeds_lists
 
 _WITH_CLIENT_SECRET = wire.BrowserConfirm, wire.StatusRead
 
@@ -66,6 +67,8 @@ class MerchantApi:
                     check_browser(params, path_id, self._secrets)
                 expand = params.expand
                 plan = plan_expansion(endpoint.kind, expand, endpoint.is_list, credential) if expand else {}
+                if (version := request.headers.get("Stripe-Version")) and embeds_lists(version) and not browser:
+                    plan = with_older_lists(endpoint.kind, plan, credential)
                 caller = Caller(merchant, shard, logs.request_id.get() or "", ticket.release_slot)
                 if endpoint.method != "GET" and (key := request.headers.get("Idempotency-Key")) is not None:
                     # A browser's keys are kept apart for each intent, so a buyer cannot block or read the server's.
@@ -108,9 +111,14 @@ class MerchantApi:
         subject, decline = answered.subject, None
         if isinstance(subject, Payment):
             decline = self._presenter.decline(subject, answered.request, browser)
-            if kind == "refund" and not shown_id:
+            if kind == "refund" and not shown_id.startswith("re_"):
                 shown_id = next(each.id for each in subject.operations if each.request == answered.request)
         if decline is not None:
+            if "charges" in plan and kind in decline.details:
+                charges = {"charges": plan["charges"]}
+                decline.details[kind] = await self._presenter.expanded(
+                    caller, kind, subject, "", charges, changing=True
+                )
             response = refusal_response(decline)
         elif isinstance(subject, Payment) and (browser or (kind == subject.intent.kind and not plan)):
             response = json_response(self._presenter.intent(subject.intent, browser))

@@ -20,6 +20,7 @@ from gateway.api.openapi_schemas import (
 from gateway.core.http import BODY_TIMEOUT_S, MAX_BODY_BYTES, Request, Response, json_response
 from gateway.payments.idempotency import MAX_KEY_CHARS
 from gateway.wire.params import BrowserConfirm
+from gateway.wire.shapes import EmptyList
 
 _ABOUT = (
     "The merchant API, in Stripe's v1 wire format. A body is a form or JSON. A form or a query nests with brackets, "
@@ -74,7 +75,8 @@ def document(table: Sequence[ApiEndpoint]) -> dict[str, Any]:
     table = [endpoint for endpoint in table if endpoint.offered]
     schemas = request_schemas([BrowserConfirm, *(endpoint.params for endpoint in table)])
     schemas |= answer_schemas(endpoint.shape for endpoint in table if endpoint.shape)
-    schemas |= {f"{name_of(endpoint.kind)}List": list_of(endpoint.kind) for endpoint in table if endpoint.is_list}
+    listed = {endpoint.kind for endpoint in table if endpoint.is_list and endpoint.shape is not EmptyList}
+    schemas |= {f"{name_of(kind)}List": list_of(kind) for kind in listed}
     paths: dict[str, dict[str, Any]] = {}
     for endpoint in table:
         paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation(endpoint, schemas)
@@ -156,7 +158,7 @@ def _is_nested(field: Schema) -> bool:
 def _answer(endpoint: ApiEndpoint) -> Schema:
     name = name_of(endpoint.kind)
     if endpoint.is_list:
-        return ref(f"{name}List")
+        return ref("EmptyList" if endpoint.shape is EmptyList else f"{name}List")
     if endpoint.method == "DELETE":
         return ref(f"Deleted{name}")
     if endpoint.browser and endpoint.shape:
@@ -172,7 +174,7 @@ def _error_statuses(endpoint: ApiEndpoint) -> list[int]:
         never |= {402, 408, 413, 415}
     if endpoint.method == "GET":
         never.add(409)
-    if endpoint.kind not in ("payment_intent", "setup_intent", "dispute"):
+    if endpoint.kind not in ("payment_intent", "setup_intent", "charge", "refund", "dispute"):
         never.add(402)
     return [status for status in _ERRORS if status not in never]
 

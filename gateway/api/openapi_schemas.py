@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from gateway.api.presenter import EXPANDABLE, SOURCES
+from gateway.api.presenter import EMPTY_LISTS, EXPANDABLE, SOURCES
 from gateway.core.params import MAX_LIST_ITEMS
 from gateway.webhooks.event_types import TYPES
 from gateway.wire import shapes
+from gateway.wire.accounts import BankAccount
 from gateway.wire.balance_shapes import BalanceTransaction
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
 from gateway.wire.payouts import Payout
@@ -23,7 +24,7 @@ _NULL: Schema = {"type": "null"}
 _AMOUNT = "In the currency's smallest unit, as at Stripe: 1099 is $10.99, or ¥1099."
 _ANSWERS: tuple[type[Struct], ...] = (
     *(shapes.PaymentIntent, shapes.SetupIntent, shapes.BrowserPaymentIntent, shapes.BrowserSetupIntent),
-    *(BalanceTransaction, Payout),
+    *(BalanceTransaction, Payout, BankAccount, shapes.SetupAttempt),
     *(shapes.Charge, shapes.Refund, shapes.Dispute, shapes.Customer, shapes.DeletedCustomer, shapes.PaymentMethod),
 )
 
@@ -76,7 +77,8 @@ def list_of(kind: str) -> Schema:
         "has_more": {"type": "boolean"},
         "url": _TEXT,
     }
-    return _object(fields, fields)
+    total = {"type": "integer", "description": "Only in a list that is a field of an object."}
+    return _object(fields | {"total_count": total}, fields)
 
 
 def request_schemas(types: Iterable[type[Struct]]) -> dict[str, Schema]:
@@ -108,7 +110,10 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
     for kind, targets in EXPANDABLE.items():
         fields = schemas[name_of(kind)]["properties"]
         for name, target in targets.items():
-            if target in (*shapes.PREFIXES, "source"):
+            if name not in fields:
+                added = list_of(target) if target else ref("EmptyList") if name in EMPTY_LISTS else _NULL
+                fields[name] = added | {"description": "There only when expanded."}
+            elif target in (*shapes.PREFIXES, "source", "setup_attempt", "bank_account"):
                 expanded = [list_of(target)] if name == f"{target}s" else retrieved(target)
                 plain = fields[name].get("anyOf", [fields[name]])
                 fields[name] = any_of(*plain, *expanded) | {"description": "An object if `expand` names it."}

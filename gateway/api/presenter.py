@@ -1,6 +1,7 @@
 """Renders a handler's result as the answer: the object with its `expand` fields, or a decline's 402."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ from gateway.payments.engine import Caller
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.payments.queries import ApiObject
 from gateway.wire import shapes
+from gateway.wire.accounts import BankAccount
 from gateway.wire.balance_shapes import render_balance_transaction
 from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.payouts import render_payout
@@ -32,23 +34,44 @@ Expansion = dict[str, "Expansion"]
 
 MAX_EXPAND_DEPTH = 4  # Stripe's own limit
 REFUNDS_SHOWN = 10
+EMBEDDED_LISTS = ("charges", "refunds")
+EMPTY_LISTS = ("sources", "subscriptions", "tax_ids")  # of a customer
 
-# What each field can be expanded to. None is a field that Stripe can expand and that is always null here.
+_ITEMS = re.compile(rf"\b({'|'.join(EMBEDDED_LISTS)})\.data\b")
+
+# What each field can be expanded to. None is a field that shops ask to expand and that has no more to show here, at any
+# depth. It stays as it is, and if the object lacks it, it is null or an empty list.
 EXPANDABLE: dict[str, dict[str, str | None]] = {
-    "payment_intent": {"customer": "customer", "payment_method": "payment_method", "latest_charge": "charge"}
-    | dict.fromkeys(("review", "application", "on_behalf_of")),
-    "setup_intent": {"customer": "customer", "payment_method": "payment_method", "mandate": None},
-    "charge": {"customer": "customer", "payment_intent": "payment_intent", "refunds": "refund"}
-    | {"balance_transaction": "balance_transaction", "review": None},
+    "payment_intent": {"customer": "customer", "payment_method": "payment_method"}
+    | {"latest_charge": "charge", "charges": "charge"}
+    | dict.fromkeys(("review", "application", "on_behalf_of", "invoice", "source", "payment_record", "transfer_data"))
+    | dict.fromkeys(("amount_details", "last_payment_error", "payment_method_options", "shipping")),
+    "setup_intent": {"customer": "customer", "payment_method": "payment_method", "latest_attempt": "setup_attempt"}
+    | dict.fromkeys(("mandate", "single_use_mandate", "application", "on_behalf_of", "last_setup_error")),
+    "setup_attempt": {"customer": "customer", "payment_method": "payment_method", "setup_intent": "setup_intent"}
+    | dict.fromkeys(("application", "on_behalf_of", "payment_method_details")),
+    "charge": {"customer": "customer", "payment_intent": "payment_intent", "refunds": "refund", "dispute": "dispute"}
+    | {"balance_transaction": "balance_transaction"}
+    | dict.fromkeys(("review", "application", "application_fee", "on_behalf_of", "invoice", "source"))
+    | dict.fromkeys(("transfer", "transfer_data", "source_transfer", "failure_balance_transaction"))
+    | dict.fromkeys(("billing_details", "outcome", "payment_method_details")),
     "refund": {"charge": "charge", "payment_intent": "payment_intent"}
-    | dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction"),
+    | {"customer": "customer", "payment_method": "payment_method"}
+    | dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction")
+    | dict.fromkeys(("application", "source_transfer_reversal", "transfer_reversal")),
+    "account": {"external_accounts": None, "settings": None},
     "balance": {},
-    "balance_transaction": {"source": "source"},
-    "payout": dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction"),
-    "dispute": {"charge": "charge", "payment_intent": "payment_intent"},
-    "customer": {"default_source": None, "invoice_settings": "invoice_settings"},
+    "balance_transaction": {"source": "source", "fee_details": None},
+    "payout": {"destination": "bank_account"}
+    | dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction")
+    | dict.fromkeys(("application_fee", "original_payout", "reversed_by")),
+    "bank_account": {},
+    "dispute": {"charge": "charge", "payment_intent": "payment_intent", "balance_transactions": None, "evidence": None},
+    "customer": {"invoice_settings": "invoice_settings"}
+    | dict.fromkeys(("default_source", "discount", "test_clock", "tax", "cash_balance", "invoice_credit_balance"))
+    | dict.fromkeys(EMPTY_LISTS),
     "invoice_settings": {"default_payment_method": "payment_method"},
-    "payment_method": {"customer": "customer"},
+    "payment_method": {"customer": "customer", "billing_details": None, "card": None},
     "event": {},
     "webhook_endpoint": {},
     "webhook_attempt": {},
@@ -61,22 +84,33 @@ _FIELDS = EXPANDABLE | {"source": {name: to for kind in SOURCES for name, to in 
 def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential: Credential) -> Expansion:
     """Validates `expand` before the request runs, so that no payment is followed by a 400."""
     plan: Expansion = {}
-    for path in paths:
+    for path in paths if kind in EXPANDABLE else ():  # any other kind has no objects here
         if is_list and not path.startswith("data."):
             raise invalid("expand", f"a path that starts with `data.` on a list, as in data.{path}")
-        fields = (path.removeprefix("data.") if is_list else path).replace("refunds.data.", "refunds.").split(".")
+        fields = _ITEMS.sub(r"\1", path.removeprefix("data.") if is_list else path).split(".")
         if len(fields) > MAX_EXPAND_DEPTH:
             raise invalid("expand", f"at most {MAX_EXPAND_DEPTH} levels deep")
         branch, owner = plan, EXPANDABLE[kind]
         for field in fields:
             if field not in owner:
                 raise Refusal("parameter_invalid", f"This property cannot be expanded ({path}).", param="expand")
-            target = owner[field]
+            branch, target = branch.setdefault(field, {}), owner[field]
+            if target is None:
+                break
             for shown in SOURCES if target == "source" else [target]:
                 if shown in shapes.PREFIXES:
                     credential.require(f"{shown}s", write=False)
-            branch, owner = branch.setdefault(field, {}), _FIELDS[target] if target else {}
+            owner = _FIELDS[target]
     return plan
+
+
+def with_older_lists(kind: str, plan: Expansion, credential: Credential) -> Expansion:
+    """Adds the lists that an older version has unasked, at every depth, as far as the key may read them."""
+    fields = _FIELDS.get(kind, {})
+    unasked: Expansion = {
+        name: {} for name in EMBEDDED_LISTS if name in fields and credential.allows(name, write=False)
+    }
+    return {name: with_older_lists(fields[name] or "", inner, credential) for name, inner in (unasked | plan).items()}
 
 
 class Presenter:
@@ -110,7 +144,12 @@ class Presenter:
             return self._render.payment_method(subject)
         assert isinstance(subject, Payment)
         if kind == "charge":
-            return self._render.charge(subject.intent, subject.operation(part_id))
+            charge = self._render.charge(subject.intent, subject.operation(part_id))
+            if charge.disputed and charge.dispute is None:  # stored by the first release
+                charge.dispute = max(each.id for each in subject.disputes)
+            return charge
+        if kind == "setup_attempt":
+            return self._render.setup_attempt(subject.intent, subject.operation(part_id))
         if kind == "refund":
             refund = subject.operation(part_id)
             return self._render.refund(subject.intent, subject.operation(refund.attempt), refund)
@@ -129,13 +168,14 @@ class Presenter:
         shown = msgspec.to_builtins(shape)
         for field, inner in plan.items():
             target, target_id = EXPANDABLE[kind].get(field), shown.get(field)
-            if target and field == "refunds" and isinstance(subject, Payment):
-                refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
-                newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
-                page = queries.ObjectPage(list(newest), len(refunds) > REFUNDS_SHOWN)
-                shown[field] = await self.listed(
-                    caller, "refund", page, f"/v1/refunds?charge={part_id}", inner, changing
-                )
+            if target is None:
+                if field in EXPANDABLE[kind] and "deleted" not in shown:
+                    empty = shapes.EmptyList(f"/v1/{kind}s/{shown['id']}/{field}") if field in EMPTY_LISTS else None
+                    shown.setdefault(field, empty)
+            elif field in EMBEDDED_LISTS and isinstance(subject, Payment):
+                shown[field] = await self._embedded_list(caller, target, subject, part_id, inner, changing)
+            elif target == "bank_account":
+                shown[field] = BankAccount(id=shown[field], account=caller.merchant.id, currency=shown["currency"])
             elif field == "invoice_settings" and inner and (settings := shown.get(field)):
                 if method_id := settings["default_payment_method"]:
                     method = await queries.find(caller, "payment_method", method_id)
@@ -143,7 +183,7 @@ class Presenter:
                     settings["default_payment_method"] = await self.expanded(
                         caller, "payment_method", method, "", deeper
                     )
-            elif target and isinstance(target_id, str):
+            elif isinstance(target_id, str):
                 owner = subject
                 if target == "source":
                     target = next((each for each in SOURCES if target_id.startswith(shapes.PREFIXES[each])), None)
@@ -160,6 +200,21 @@ class Presenter:
                 elif target in ("customer", "payment_method"):
                     owner = await queries.find(caller, target, target_id)
                 shown[field] = await self.expanded(caller, target, owner, target_id, inner, changing)
+        return shown
+
+    async def _embedded_list(
+        self, caller: Caller, kind: str, payment: Payment, charge_id: str, plan: Expansion, changing: bool
+    ) -> shapes.List:
+        """A charge's newest refunds or, as at Stripe, an intent's latest charge alone."""
+        if kind == "charge":
+            ids = [each.id for each in payment.operations if each.kind is Step.AUTHORIZE]
+            limit, url = 1, f"/v1/charges?payment_intent={payment.intent.id}"
+        else:
+            ids = [each.id for each in payment.operations if each.kind is Step.REFUND and each.attempt == charge_id]
+            limit, url = REFUNDS_SHOWN, f"/v1/refunds?charge={charge_id}"
+        page = queries.ObjectPage([(each, payment) for each in sorted(ids, reverse=True)[:limit]], len(ids) > limit)
+        shown = await self.listed(caller, kind, page, url, plan, changing)
+        shown.total_count = len(ids)
         return shown
 
     async def listed(

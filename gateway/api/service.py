@@ -10,7 +10,15 @@ from gateway.api.admission import Admission
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.cors import merchant_routes
-from gateway.api.endpoints import balance_routes, endpoints, payout_routes, status_routes, webhook_routes
+from gateway.api.endpoints import (
+    account_routes,
+    balance_routes,
+    charge_refund_routes,
+    endpoints,
+    payout_routes,
+    status_routes,
+    webhook_routes,
+)
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.notices import error_page
@@ -72,7 +80,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         idempotency = Idempotency(cache, engine.clock)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(engine, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
-        table = endpoints(Authorizations(engine, customers, router, secrets), Modifications(engine), customers)
+        modifications = Modifications(engine)
+        table = endpoints(Authorizations(engine, customers, router, secrets), modifications, customers)
+        table += charge_refund_routes(modifications) + account_routes()
         table += status_routes(renderer) + balance_routes(balances) + payout_routes(payouts)
         table += webhook_routes(WebhookHandlers(signing.SigningSecrets(keyring), engine.clock, settings.mode))
         public = dispatch(

@@ -26,10 +26,13 @@ def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential) -
             raise Refusal("secret_key_required", message, status=401)
     elif credential.scopes is not None:
         credential.require(endpoint.resource, write=endpoint.method != "GET")
+        if endpoint.scope and endpoint.kind in PREFIXES:
+            credential.require(f"{endpoint.kind}s", write=False)
     if _ACCOUNT in request.headers or _CONTEXT in request.headers:
-        header = _ACCOUNT if _ACCOUNT in request.headers else _CONTEXT
-        message = f"{header} is not supported: a key acts for its own merchant, and money goes nowhere else."
-        raise Refusal("parameter_unsupported", message, param=header)
+        for header in (_ACCOUNT, _CONTEXT):
+            if request.headers.get(header, "") not in ("", credential.merchant):
+                message = f"{header} can name only {credential.merchant}: a key acts for its own merchant and no other."
+                raise Refusal("parameter_unsupported", message, param=header)
 
 
 def read_params(
@@ -47,8 +50,8 @@ def read_params(
     if endpoint.method == "GET":
         for name in sorted(fields.keys() - _CURSORS):
             _refuse_blank(name, fields[name])
-    if path_id and not endpoint.is_list and not path_id.startswith(PREFIXES[endpoint.kind]):
-        raise no_such(endpoint.kind, path_id)
+    if path_id and not endpoint.is_list and not path_id.startswith(PREFIXES[endpoint.id_kind or endpoint.kind]):
+        raise no_such(endpoint.id_kind or endpoint.kind, path_id)
     return params, lookalikes
 
 

@@ -142,12 +142,14 @@ class Operation(StoredStruct, frozen=True):
     resubmitting: bool = False  # it had succeeded, was rejected by the card scheme, and has not succeeded since
     event_ms: int | None = None  # the provider's own time of its latest submission or rejection
     recovered: bool = False  # a restore lost it, and with it an attempt's card and routing decision
+    latest_dispute: str | None = None  # of an attempt. The first release did not store it
 
 
 class NextAction(StoredStruct, frozen=True):
     kind: Literal["redirect", "upi"]
     url: str
     page: str | None = None  # ours, showing a UPI link as a QR code
+    in_page: bool = False  # a challenge that the page's script is to show, without leaving the page
 
 
 class AttemptFailure(StoredStruct, frozen=True):
@@ -237,6 +239,9 @@ class Intent(StoredStruct, frozen=True):
     parked: tuple[DisputeNews, ...] = ()  # dispute notices that arrived before the payment was captured
     session: CheckoutSession | None = None
     buyers_fields: tuple[str, ...] = ()  # those that a browser set last, and so may set again
+    manual_confirmation: bool = False
+    unconfirmed_attempt: str | None = None  # it needed the buyer, and the server has not confirmed since its approval
+    uses_sdk: bool = False  # the latest confirm asked that the page's script handle any action
 
     @property
     def is_setup(self) -> bool:

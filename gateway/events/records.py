@@ -36,6 +36,7 @@ class Signal(StrEnum):
     METHOD_CLEARED = "method_cleared"
     CANCELED = "canceled"
     CONFIRMED = "confirmed"
+    RECONFIRMED = "reconfirmed"  # the second confirm of a manual confirmation was told of the approval
     PREPARED = "prepared"
     FAILED_OVER = "failed_over"
     ACCEPTED = "accepted"

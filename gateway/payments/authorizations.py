@@ -23,7 +23,7 @@ from gateway.payments.customers import Customers
 from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.lifecycle import Cause, IntentRefusal, require
 from gateway.payments.routing.router import Router
-from gateway.payments.rules import attempts, intents, replacements
+from gateway.payments.rules import attempts, confirmations, intents, replacements
 from gateway.payments.rules.attempts import ConfirmOptions, Route
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken, method_of
@@ -46,6 +46,7 @@ class CommittedPayment(Struct, frozen=True, gc=False):
     payment: Payment
     method: PaymentMethod | None = None
     route: Route | None = None
+    reconfirmed: bool = False  # by the second confirm of a manual confirmation, which starts nothing
 
 
 class Authorizations:
@@ -79,14 +80,16 @@ class Authorizations:
             if attempts.is_startable(before.intent) and (edited := self._edited_for_confirm(before, params, cause)):
                 options = _confirm_options(params, before.intent)
                 return await self._start(caller, before, edited, params, options, cause, named)
+            if _is_second_confirm(before, params):
+                return CommittedPayment(await self._confirm_again(caller, before, params, cause), reconfirmed=True)
             return CommittedPayment(before)
 
         started = await caller.shard.exclusively(intent_id, once)
-        if started.route is None:
+        if started.route is None and not started.reconfirmed:
             if replacements.is_requested(started.payment, params):
                 await self._void_open_attempt(caller, started.payment, params)
                 started = await caller.shard.exclusively(intent_id, once)
-                if started.route is None:
+                if started.route is None and not started.reconfirmed:
                     raise replacements.refusal(started.payment)
             elif not isinstance(params, wire.BrowserConfirm):
                 require(started.payment, Signal.METHOD_SET, "confirm")
@@ -94,6 +97,15 @@ class Authorizations:
                 offered, _ = await self._method_for(caller, started.payment.intent, params, False)
                 replacements.check_offer_was_used(started.payment, offered)
         return await self._send(caller, started)
+
+    async def _confirm_again(self, caller: Caller, before: Payment, params: Confirm, cause: Cause) -> Payment:
+        assert isinstance(params, wire.PaymentConfirm)
+        offered, _ = await self._method_for(caller, before.intent, params, False)
+        replacements.check_offer_was_used(before, offered)
+        after = confirmations.confirm_again(intents.edit(before, params, cause), cause)
+        return await self._engine.commit(
+            caller.shard, before, after, cause, key=await caller.claim_key(after.intent.id)
+        )
 
     def _edited_for_confirm(self, before: Payment, params: Confirm, cause: Cause) -> Payment | None:
         """The intent with the request's edits, or None if a browser has nothing to confirm it with."""
@@ -104,6 +116,7 @@ class Authorizations:
         offered = params.payment_method or params.payment_method_data
         if not (fixed or offered):
             return None
+        confirmations.check_browser_may_confirm(before.intent)
         if fixed and offered and offered != fixed:
             raise invalid("payment_method", "left out, because the merchant has already chosen it")
         attempts.check_confirmable(before, self._engine.limits)
@@ -261,11 +274,19 @@ class Authorizations:
         return self._engine.apply_reply(call.reference, result, payment, cause)
 
 
+def _is_second_confirm(payment: Payment, params: Confirm) -> bool:
+    if not isinstance(params, wire.PaymentConfirm):
+        return False
+    return confirmations.is_awaited(payment) and not replacements.is_requested(payment, params)
+
+
 def _confirm_options(params: Confirm, intent: Intent) -> ConfirmOptions:
     if isinstance(params, wire.PaymentConfirm):
-        return ConfirmOptions(params.return_url, bool(params.off_session), params.error_on_requires_action)
-    buyers_choice = isinstance(params, wire.BrowserConfirm) and intent.payment_method is None
-    return ConfirmOptions(params.return_url, buyers_choice=buyers_choice)
+        off_session, refuse_action = bool(params.off_session), params.error_on_requires_action
+        return ConfirmOptions(params.return_url, off_session, refuse_action, False, params.use_stripe_sdk)
+    if isinstance(params, wire.SetupConfirm):
+        return ConfirmOptions(params.return_url, uses_sdk=params.use_stripe_sdk)
+    return ConfirmOptions(params.return_url, buyers_choice=intent.payment_method is None)
 
 
 def _no_method(payment: Payment) -> Refusal:

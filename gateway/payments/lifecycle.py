@@ -78,6 +78,7 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.CANCELED, (NEW, READY), CANCELED, _REQUEST),
     # Attempts
     (Signal.CONFIRMED, (READY,), PROCESSING, _REQUEST),
+    (Signal.RECONFIRMED, (HELD, SUCCEEDED), SAME, _REQUEST),
     (Signal.PREPARED, (PROCESSING,), SAME, _RESPONSE),
     (Signal.FAILED_OVER, (PROCESSING,), SAME, _RESPONSE),
     (Signal.ACTION_REQUIRED, (PROCESSING,), ACTION, _PROVIDER),

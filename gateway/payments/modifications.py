@@ -1,6 +1,7 @@
 """A merchant's requests after an attempt: capture, cancel or void, refund, and answer a dispute (a chargeback)."""
 
 from msgspec import UNSET
+from msgspec.structs import asdict
 
 from gateway.core.errors import Refusal, no_such
 from gateway.core.params import invalid, missing
@@ -53,6 +54,10 @@ class Modifications:
             if refusal.status == 404:  # the intent is named in a parameter, not in the path
                 raise no_such("payment_intent", intent_id, "payment_intent") from None
             raise
+
+    async def refund_charge(self, caller: Caller, charge_id: str, params: wire.ChargeRefund) -> Payment:
+        await intent_of(caller, "charge", charge_id)  # a 404, since the path names it
+        return await self.refund(caller, wire.RefundCreate(charge=charge_id, **asdict(params)))
 
     async def describe_refund(self, caller: Caller, refund_id: str, params: wire.Annotating) -> Payment:
         def start(payment: Payment, cause: Cause) -> Payment:

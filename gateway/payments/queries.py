@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
@@ -74,6 +75,11 @@ async def list_page(caller: Caller, kind: str, params: wire.Paging, customer: st
         return await _page_within_payment(caller, params, customer, window)
     index, value = _index_for(caller, params, customer)
     return ObjectPage(*await read_page(caller.shard, _TABLES[kind], index, value, window))
+
+
+async def refunds_of_charge(caller: Caller, charge_id: str, params: wire.Paging) -> ObjectPage:
+    await intent_of(caller, "charge", charge_id)  # a 404, since the path names it
+    return await list_page(caller, "refund", wire.PartList(charge=charge_id, **asdict(params)))
 
 
 def _index_for(caller: Caller, params: wire.Paging, customer: str | None) -> tuple[Index, str | None]:

@@ -61,7 +61,7 @@ EVENTS_BY_SIGNAL: Mapping[Signal, tuple[str, ...]] = {
     **dict.fromkeys((Signal.REFUND_STARTED, Signal.DISPUTE_ANSWER_STARTED), ()),
     # Results that change nothing that a merchant sees
     **dict.fromkeys((Signal.PARKED, Signal.AGREED, Signal.IGNORED_TRANSITION), ()),
-    **dict.fromkeys((Signal.AUTHORIZED_DURING_VOID, Signal.VOID_FAILED_UNDECIDED), ()),
+    **dict.fromkeys((Signal.AUTHORIZED_DURING_VOID, Signal.VOID_FAILED_UNDECIDED, Signal.RECONFIRMED), ()),
 }
 
 _SETUP_NAMES = {"payment_failed": "setup_failed", "processing": "updated"}

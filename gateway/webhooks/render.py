@@ -9,8 +9,9 @@ from gateway.core.ids import created_ms
 from gateway.events.objects import Dispute, Intent, Operation, Status
 from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, Record
 from gateway.webhooks.objects import NO_EXTRA, DeliveryAttempt, Endpoint, EventExtra
+from gateway.webhooks.older_lists import with_lists
 from gateway.wire import webhook_shapes as shapes
-from gateway.wire.api_versions import CURRENT_VERSION, version_in
+from gateway.wire.api_versions import CURRENT_VERSION, embeds_lists, version_in
 from gateway.wire.render import Renderer
 
 
@@ -99,8 +100,11 @@ class WebhookRenderer:
 
     def event(self, event: StoredEvent, api_version: str | None = None) -> shapes.Event:
         """`api_version` is that of the endpoint that it goes to. An earlier release stored any text there."""
-        record, extra = event.record, event.extra
-        shown = view_of(record, event.type, event.object_id, extra).shape(self._render) if record else extra.shown
+        record, extra, version = event.record, event.extra, version_in(api_version) or CURRENT_VERSION
+        view = view_of(record, event.type, event.object_id, extra) if record else None
+        shown = view.shape(self._render) if view else extra.shown
+        if view and isinstance(record, PaymentRecord) and embeds_lists(version):
+            shown = with_lists(shown, record, view.attempt, self._render)
         return shapes.Event(
             id=event.id,
             type=event.type,
@@ -111,7 +115,7 @@ class WebhookRenderer:
             data=shapes.EventData(shown, extra.previous or UNSET),
             request=shapes.EventRequest(*((record.request, record.idempotency_key) if record else (None, None))),
             pending_webhooks=event.endpoints,
-            api_version=version_in(api_version) or CURRENT_VERSION,
+            api_version=version,
         )
 
     def endpoint(

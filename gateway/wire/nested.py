@@ -26,6 +26,15 @@ def next_action(intent: Intent) -> parts.NextAction | None:
     return {"type": "upi_handle_redirect_or_display_qr_code", "upi_handle_redirect_or_display_qr_code": upi}
 
 
+def next_action_for_server(intent: Intent) -> parts.NextAction | None:
+    """A shop's server reads the type to choose between redirecting the buyer and leaving the action to its page."""
+    shown = next_action(intent)
+    if shown and intent.action and intent.action.in_page:
+        shown["type"] = "use_stripe_sdk"
+        shown["use_stripe_sdk"] = {"type": "three_d_secure_redirect", "url": intent.action.url}
+    return shown
+
+
 def outcome(attempt: Operation) -> parts.ChargeOutcome | None:
     kind: parts.OutcomeType
     network_status: parts.NetworkStatus

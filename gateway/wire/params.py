@@ -140,6 +140,10 @@ class CustomerCreate(CustomerUpdate, frozen=True, kw_only=True):
     payment_method: Id | None = None
 
 
+class SourceList(Paging, frozen=True, kw_only=True):
+    object: Line | None = None
+
+
 class CustomerList(Paging, frozen=True, kw_only=True):
     email: Line | None = None
 
@@ -203,7 +207,7 @@ class PaymentConfirm(PaymentFields, frozen=True, kw_only=True):
     return_url: ReturnUrl | None = None
     off_session: bool | Literal["one_off", "recurring"] = False
     error_on_requires_action: bool = False
-    use_stripe_sdk: bool = False  # there is no Stripe.js here, so an action is a redirect either way
+    use_stripe_sdk: bool = False
 
 
 class PaymentUpdate(PaymentFields, frozen=True, kw_only=True):
@@ -219,7 +223,7 @@ class PaymentCreate(PaymentConfirm, frozen=True, kw_only=True):
     amount: int
     currency: Line
     confirm: bool = False
-    confirmation_method: Literal["automatic"] = "automatic"
+    confirmation_method: Literal["automatic", "manual"] = "automatic"
     automatic_payment_methods: AutomaticMethods | None = None
     customer: Id | UnsetType | None = UNSET
     order_reference: Id | UnsetType | None = UNSET
@@ -273,12 +277,17 @@ class PartList(Paging, frozen=True, kw_only=True):
     payment_intent: Id | None = None
 
 
-class RefundCreate(Annotating, frozen=True, kw_only=True):
-    # Sent empty, these are refused: an amount lost by the caller's bug must not become a refund of everything.
-    charge: Id | UnsetType = UNSET
-    payment_intent: Id | UnsetType = UNSET
+class ChargeRefund(Annotating, frozen=True, kw_only=True):
+    """For the older routes, whose path names the charge."""
+
+    # Sent empty, it is refused: an amount lost by the caller's bug must not become a refund of everything.
     amount: int | UnsetType = UNSET
     reason: Literal["duplicate", "fraudulent", "requested_by_customer"] | None = None
+
+
+class RefundCreate(ChargeRefund, frozen=True, kw_only=True):
+    charge: Id | UnsetType = UNSET
+    payment_intent: Id | UnsetType = UNSET
 
 
 class DisputeUpdate(Annotating, frozen=True, kw_only=True):

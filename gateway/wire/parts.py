@@ -112,6 +112,13 @@ class Redirect(TypedDict):
     return_url: str | None
 
 
+class SdkAction(TypedDict):
+    """Have the page's script show 3-D Secure, with `handleNextAction`. `redirect_to_url` is given too."""
+
+    type: Literal["three_d_secure_redirect"]
+    url: str
+
+
 class QrCode(TypedDict):
     data: str
     expires_at: int
@@ -130,8 +137,9 @@ class UpiInstructions(TypedDict):
 class NextAction(TypedDict):
     """What the buyer must do while the intent is `requires_action`. `type` names the field that is present."""
 
-    type: Literal["redirect_to_url", "upi_handle_redirect_or_display_qr_code"]
+    type: Literal["redirect_to_url", "use_stripe_sdk", "upi_handle_redirect_or_display_qr_code"]
     redirect_to_url: NotRequired[Redirect]
+    use_stripe_sdk: NotRequired[SdkAction]
     upi_handle_redirect_or_display_qr_code: NotRequired[UpiInstructions]
 
 

@@ -4,7 +4,7 @@ CPython passes more than 15 keywords through a dict, at several times the cost. 
 needs are built from 15 fields at most, and then given the rest.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import asdict
 
@@ -58,7 +58,7 @@ class Renderer:
         if intent.method_types is None:
             shown.automatic_payment_methods = _NO_REDIRECTS if intent.no_redirects else _ANY_METHOD
         if intent.action is not None:
-            shown.next_action = nested.next_action(intent)
+            shown.next_action = nested.next_action_for_server(intent)
         return shown
 
     def intent_for_browser(self, intent: Intent) -> shapes.BrowserPaymentIntent | shapes.BrowserSetupIntent:
@@ -108,6 +108,8 @@ class Renderer:
         )
         shown.statement_descriptor = intent.statement_descriptor
         shown.statement_descriptor_suffix = intent.statement_descriptor_suffix
+        if intent.manual_confirmation:
+            shown.confirmation_method = "manual"
         if intent.canceled_ms is not None:
             shown.canceled_at = intent.canceled_ms // 1_000
         if intent.failure is not None:
@@ -133,6 +135,22 @@ class Renderer:
             usage=intent.setup_future_usage or "off_session",
         )
 
+    def setup_attempt(self, intent: Intent, attempt: Operation) -> shapes.SetupAttempt:
+        progress = _public_state(attempt)
+        open_status: Literal["requires_action", "processing"] = "requires_action" if intent.action else "processing"
+        return shapes.SetupAttempt(
+            id=attempt.id,
+            created=created_ms(attempt.id) // 1_000,
+            livemode=self.livemode,
+            status=open_status if progress == "pending" else progress,
+            setup_intent=intent.id,
+            customer=attempt.customer,
+            payment_method=attempt.method,
+            payment_method_details=nested.charged_method(attempt),
+            setup_error=self.last_error(intent),
+            usage=intent.setup_future_usage or "off_session",
+        )
+
     def charge(self, intent: Intent, attempt: Operation) -> shapes.Charge:
         shown = shapes.Charge(
             id=attempt.id,
@@ -152,6 +170,7 @@ class Renderer:
             payment_method_details=nested.charged_method(attempt),
         )
         shown.disputed = attempt.disputed
+        shown.dispute = attempt.latest_dispute
         shown.customer = attempt.customer
         shown.description = intent.description
         shown.outcome = nested.outcome(attempt)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway.events.objects import Status
 from gateway.wire import parts
@@ -12,6 +12,7 @@ Object = dict[str, Any]
 Progress = Literal["pending", "succeeded", "failed"]
 
 PREFIXES = {
+    "account": "acct_",
     "payment_intent": "pi_",
     "setup_intent": "seti_",
     "charge": "ch_",
@@ -71,7 +72,7 @@ class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
     shipping: parts.Shipping | None = None
     statement_descriptor: str | None = None
     statement_descriptor_suffix: str | None = None
-    confirmation_method: Literal["automatic"] = "automatic"
+    confirmation_method: Literal["automatic", "manual"] = "automatic"
     amount_details: Object = {}
     application_fee_amount: None = None
     payment_record: None = None
@@ -88,6 +89,23 @@ class SetupIntent(IntentShape, kw_only=True, tag="setup_intent"):
     flow_directions: None = None
     mandate: None = None
     single_use_mandate: None = None
+
+
+class SetupAttempt(Struct, kw_only=True, tag_field="object", tag="setup_attempt", gc=False):
+    id: str
+    created: int
+    livemode: bool
+    status: Literal["requires_action", "processing", "succeeded", "failed"]
+    setup_intent: str
+    customer: str | None
+    payment_method: str | None
+    payment_method_details: parts.ChargedMethod | None
+    setup_error: parts.Decline | None
+    usage: str
+    application: None = None
+    customer_account: None = None
+    flow_directions: None = None
+    on_behalf_of: None = None
 
 
 class BrowserPaymentIntent(Struct, tag_field="object", tag="payment_intent", gc=False):
@@ -118,6 +136,7 @@ class PaymentIntentStatus(BrowserPaymentIntent, kw_only=True, tag="payment_inten
     amount: int
     currency: str
     capture_method: str
+    confirmation_method: Literal["automatic", "manual"]
     setup_future_usage: str | None
 
 
@@ -141,6 +160,7 @@ class Charge(Shape, kw_only=True, tag="charge"):
     captured: bool
     refunded: bool
     disputed: bool = False
+    dispute: str | None = None  # the latest
     billing_details: parts.BillingDetails
     customer: str | None = None
     description: str | None = None
@@ -248,3 +268,12 @@ class List(Struct, tag_field="object", tag="list"):
     data: list[Any]
     has_more: bool
     url: str
+    total_count: int | UnsetType = UNSET  # only in a list that is a field of an object
+
+
+class EmptyList(Struct, tag_field="object", tag="list"):
+    """A list of something that Stripe has and Tillgate does not."""
+
+    url: str
+    data: tuple[()] = ()
+    has_more: Literal[False] = False

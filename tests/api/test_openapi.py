@@ -63,13 +63,15 @@ class Merchant(Shop):
                 return self.create(payment_method="pm_card_visa").id
             case "setup_intents", _:
                 return self.v1.setup_intents.create({"payment_method": "pm_card_visa"}).id
+            case "accounts", _:
+                return self.merchant["id"]
             case "charges", _:
                 return self.pay().latest_charge
             case "refunds", _:
                 return self.v1.refunds.create({"payment_intent": self.pay().id}).id
             case "disputes", _:
                 return self.first("disputes", payment_intent=self.pay("pm_card_createDispute").id)
-            case "balance_transactions", _:
+            case "balance_transactions" | "balance", _:
                 return self.v1.charges.retrieve(self.pay().latest_charge).balance_transaction
             case "customers", _:
                 return self.v1.customers.create().id
@@ -131,7 +133,7 @@ def make_plausible(fields, real):
 def fuzz(operation, merchant, session):
     """Gives a count of the statuses that the operation answered with."""
     resource, *rest = operation.path.removeprefix("/v1/").split("/")
-    path_id = merchant.new_id(resource, *rest[1:]) if rest else None
+    path_id = merchant.new_id(resource, *rest[1:]) if "{id}" in rest else None
     paid = merchant.pay()
     real = {"currency": "usd", "amount": 100, "amount_to_capture": 100, "payment_method": "pm_card_visa"}
     real |= {"customer": merchant.customer.id, "payment_intent": paid.id, "charge": paid.latest_charge}
@@ -244,11 +246,14 @@ def test_objects_in_every_state_are_described_with_their_expansions_and_events(m
 
     listed("customers", "invoice_settings.default_payment_method.customer")
     listed("payment_methods", "customer", customer=customer.id)
+    listed("customers", "sources", "tax", "default_source")
+    check(merchant.request("GET", f"/v1/customers/{customer.id}/sources"))
+    check(merchant.request("GET", "/v1/account"))
     check(merchant.request("DELETE", f"/v1/customers/{customer.id}"))
     assert check(merchant.request("GET", f"/v1/customers/{customer.id}"))["deleted"]
-    listed("payment_intents", "customer", "payment_method", "latest_charge.refunds")
-    listed("setup_intents", "payment_method")
-    listed("charges", "customer", "payment_intent", "balance_transaction")
+    listed("payment_intents", "customer", "payment_method", "latest_charge.refunds", "charges", "invoice")
+    listed("setup_intents", "payment_method", "latest_attempt")
+    listed("charges", "customer", "payment_intent", "balance_transaction", "dispute", "transfer")
     listed("refunds", "charge", "payment_intent")
     listed("disputes", "charge")
     merchant.first("balance_transactions", type="adjustment")

@@ -75,7 +75,7 @@ def machine(shop, intents):
         def buyer_acts(self, result):
             intent = shop.intents.retrieve(self.intent.id)
             if intent.next_action:
-                (shop.press if intent.next_action.type == "redirect_to_url" else shop.answer_upi)(intent, result)
+                (shop.press if "redirect_to_url" in intent.next_action else shop.answer_upi)(intent, result)
 
         @rule(order=st.sampled_from(["forward", "reversed"]), times=st.integers(1, 2))
         def held_callbacks_arrive(self, order, times):

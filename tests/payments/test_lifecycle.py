@@ -16,7 +16,18 @@ from gateway.events.objects import OPEN_STATES, FeeTerms, Intent, PaymentMethod,
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.checks.records import status_agrees, sums_agree
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
-from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements, voids
+from gateway.payments.rules import (
+    attempts,
+    captures,
+    confirmations,
+    disputes,
+    expiry,
+    intents,
+    outcomes,
+    refunds,
+    replacements,
+    voids,
+)
 from gateway.wire import params as wire
 
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
@@ -74,6 +85,11 @@ def request(draw, payment, cause):
     kind = draw.choice(["confirm", "confirm", "capture", "cancel", "refund", "refund", "evidence", "concede"])
     if kind == "confirm" and payment.intent.status is Status.REQUIRES_ACTION:
         return replacements.start_void(payment, CAPABILITIES, False, cause)
+    if kind == "confirm" and confirmations.is_awaited(payment):
+        after = confirmations.confirm_again(payment, cause)
+        assert (after.operations, after.intent.status) == (payment.operations, payment.intent.status)
+        assert confirmations.is_awaited(after) == (after.intent.status is Status.PROCESSING)
+        return after
     if kind == "confirm":
         attempts.check_confirmable(payment, LIMITS)
         how = attempts.ConfirmOptions(off_session=draw.random() < 0.2)
@@ -213,6 +229,7 @@ def test_no_order_of_requests_and_provider_results_breaks_a_payment():
     for seed in range(1_500):
         draw, now_ms = random.Random(seed), 10**12
         params = wire.PaymentCreate(amount=100, currency="usd", capture_method=draw.choice(["automatic", "manual"]))
+        params = replace(params, confirmation_method="manual" if seed % 2 else "automatic")
         payment = intents.create(id_at("pi_", now_ms * 1_000, 0), "acct_1", params, Cause(Source.REQUEST, 0, 0, 0))
         for _ in range(30):
             now_ms += draw.choice([1, 1, 1, 1, 1, 20_000, 4_000_000, 700_000_000])

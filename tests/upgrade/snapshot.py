@@ -113,6 +113,20 @@ def give_events_a_version(answers):
                 shown["api_version"] = CURRENT_VERSION
 
 
+def without_gained_fields(shown):
+    """Checks and takes out what objects have gained since the first release."""
+    if isinstance(shown, list):
+        return [without_gained_fields(each) for each in shown]
+    if not isinstance(shown, dict):
+        return shown
+    kept = {name: without_gained_fields(value) for name, value in shown.items()}
+    if kept.get("object") == "list" and "total_count" in kept:
+        assert kept.pop("total_count") == len(kept["data"])
+    if kept.get("object") == "charge" and kept.pop("dispute", None):
+        assert kept["disputed"]
+    return kept
+
+
 def assert_same(now, before):
     """Shows the first difference alone, since the whole is megabytes."""
     for name in before:

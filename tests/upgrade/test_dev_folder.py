@@ -19,7 +19,14 @@ from tests.upgrade.folder import Folder
 from tests.upgrade.history import all_posted, instalment, settle_and_pay_out, things_of, write_history
 from tests.upgrade.merchant import path_of
 from tests.upgrade.migrating import applied, growing_work, kill_before, kill_inside, table_use
-from tests.upgrade.snapshot import PAGE, assert_same, give_events_a_version, ledger_bytes, take_snapshot
+from tests.upgrade.snapshot import (
+    PAGE,
+    assert_same,
+    give_events_a_version,
+    ledger_bytes,
+    take_snapshot,
+    without_gained_fields,
+)
 from tests.webhooks.receiver import Receiver
 
 pytestmark = pytest.mark.timeout(600)
@@ -128,7 +135,11 @@ class TestMigrateKilledAndRunAgain:
 
     @pytest.mark.parametrize("part", ["api", "commands", "journal", "ledger"])
     def test_all_is_shown_as_the_first_release_showed_it(self, history, snapshot, part):
-        assert_same(snapshot[part], history.snapshot[part])
+        assert_same(without_gained_fields(snapshot[part]), history.snapshot[part])
+
+    def test_a_charge_names_the_dispute_that_the_first_release_stored_apart(self, snapshot):
+        charges = [shown for request, shown in snapshot["api"].items() if " charges/" in request]
+        assert {(charge["disputed"], bool(charge["dispute"])) for charge in charges} == {(True, True), (False, False)}
 
     def test_the_audit_is_clean_before_any_consumer_has_run(self, folder, work):
         with folder.roles(ROOT, "sandbox"):

@@ -6,6 +6,7 @@ from gateway.core.money import format_money
 from gateway.events.objects import OPEN_STATES, Dispute, Operation
 from gateway.events.records import PaymentRecord, Source
 from gateway.inspection.explain.context import PaymentContext, ReportSection
+from gateway.payments.rules.confirmations import is_awaited
 
 _CALLBACKS = """
 SELECT hash, provider, received_ms, state FROM callbacks WHERE hash = ANY($1::text[]) ORDER BY received_ms
@@ -19,6 +20,8 @@ async def summary_section(context: PaymentContext) -> ReportSection:
     facts |= {name: getattr(intent, name) for name in _SHOWN}
     if debt := intent.collections:
         facts["collections"] = f"account {debt.account}, period {debt.period}"
+    if intent.manual_confirmation:
+        facts["confirmation"] = "manual, awaiting the second confirm" if is_awaited(context.payment) else "manual"
     headline = f"{intent.id}  {intent.status}"
     if not intent.is_setup:
         asked, received = (format_money(each, intent.currency) for each in (intent.amount, intent.amount_received))

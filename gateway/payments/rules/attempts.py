@@ -35,6 +35,7 @@ class ConfirmOptions(Struct, frozen=True, gc=False):
     off_session: bool = False
     refuse_action: bool = False
     buyers_choice: bool = False
+    uses_sdk: bool = False
 
 
 class Route(Struct, frozen=True, gc=False):
@@ -76,7 +77,16 @@ def start(
         fee_unit=FEE_UNITS.get(intent.currency, 1),
         routing=route.routing,
     )
-    return move(payment, _CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=options.return_url)
+    return move(
+        payment,
+        _CONFIRMED,
+        cause,
+        attempt,
+        attempt=attempt.id,
+        failure=None,
+        return_url=options.return_url,
+        uses_sdk=options.uses_sdk,
+    )
 
 
 def _usage(intent: Intent, method: PaymentMethod, options: ConfirmOptions) -> Usage:
@@ -192,12 +202,16 @@ def action_required(
         refused = replace(result, outcome=Outcome.HARD_DECLINE, reason=Reason.AUTHENTICATION_REQUIRED)
         return declined(payment, attempt, refused, cause, limits)
     page = f"{limits.public_url}/pay/{attempt.id}" if action.kind == "upi" else None
+    intent = payment.intent
+    # With no return_url, a buyer who was sent to the bank would have no way back to the shop.
+    in_page = action.kind == "redirect" and (intent.uses_sdk or intent.return_url is None)
     return move(
         payment,
         Signal.ACTION_REQUIRED,
         cause,
         with_result(attempt, State.WAITING, result, since_ms=cause.at_ms),
-        action=NextAction(action.kind, action.url, page),
+        action=NextAction(action.kind, action.url, page, in_page),
+        unconfirmed_attempt=attempt.id if intent.manual_confirmation else None,
         **_expiring(cause.at_ms + limits.action_lifetime_s * 1_000),
     )
 

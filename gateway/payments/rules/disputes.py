@@ -57,7 +57,8 @@ def apply_dispute_update(
         )
         ordinal = 1 + sum(each.amount == update.amount for each in payment.disputes)
         dispute = replace(dispute, provider=attempt.provider, from_file=from_file, ordinal=ordinal, stage=update.stage)
-        payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
+        disputed = replace(attempt, disputed=True, latest_dispute=dispute_id)
+        payment = move(payment, Signal.DISPUTE_OPENED, cause, disputed, dispute)
     elif update.stage > dispute.stage:
         dispute = replace(dispute, stage=update.stage, due_by_s=update.due_by_s or dispute.due_by_s)
         payment = move(payment, Signal.AGREED, cause, dispute)

@@ -28,6 +28,8 @@ def create(intent_id: str, merchant: str, params: wire.PaymentCreate | wire.Setu
     if isinstance(params, wire.PaymentCreate):
         currency = read_currency(params.currency)
         amount = read_amount(params.amount, currency)
+        if params.confirmation_method == "manual":
+            fields["manual_confirmation"] = True
     else:
         currency, amount, fields["setup_future_usage"] = NO_CURRENCY, 0, params.usage
     if not params.confirm:

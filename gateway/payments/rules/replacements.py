@@ -45,7 +45,7 @@ def check_takes_cards(payment: Payment, limits: Limits) -> None:
 
 
 def check_offer_was_used(payment: Payment, offered: PaymentMethod | None) -> None:
-    """Refuses a browser's confirm that started nothing, if it offered another method than the one in use.
+    """Refuses a confirm that started nothing, if it offered another method than the one in use.
 
     The buyer would otherwise take the answer to be about the method that they had just offered.
     """
