@@ -34,8 +34,8 @@ end
 return verdicts
 """
 _CAUSES = {
-    1: f"{MAX_FAILED_ENTRIES} invalid cards have been entered for this intent.",
-    2: f"{MAX_ENTRIES} cards have been entered for this intent within an hour.",
+    1: f"{MAX_FAILED_ENTRIES} invalid cards have been entered.",
+    2: f"{MAX_ENTRIES} cards have been entered within an hour.",
 }
 
 
@@ -62,7 +62,7 @@ class EntryLimits:
                 )
                 raise Refusal("card_entry_rate_limit", message, status=429, retry=False)
         elif verdict := await self._entries.submit(_CountedEntry(entry.intent, failed, MAX_ENTRIES, ENTRIES_WINDOW_S)):
-            message = f"{_CAUSES[verdict]} Do not retry. The merchant can start again with a new intent."
+            message = f"{_CAUSES[verdict]} Do not retry here. Go back to the shop and start again."  # for the buyer
             raise Refusal("card_entry_limit_exceeded", message, status=429, retry=False)
 
     async def _count(self, entries: list[_CountedEntry]) -> list[int]:

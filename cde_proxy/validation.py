@@ -14,11 +14,12 @@ MAX_YEARS_AHEAD = 50  # further than any issuer dates a card
 MAX_TYPED_CHARS = 200  # of one field, however it was pasted. Normalising takes quadratic time on combining marks
 
 _SEPARATORS = re.compile(r"[\s\-\u2010-\u2015\u200b-\u200f\u202a-\u202e\ufeff]")  # with what pasting brings along
-_NUMBER = re.compile(r"[1-9][0-9]{11,18}")
 _MONTH = re.compile(r"0?[1-9]|1[0-2]")
 _YEAR = re.compile(r"(?:20)?([0-9]{2})")
 _CODE = re.compile(r"[0-9]{3,4}")
-_LENGTHS = {"amex": (15,), "mastercard": (16,), "visa": (13, 16, 19)}
+# The first of a brand's lengths is the usual one.
+_ANY_LENGTH = (16, 12, 13, 14, 15, 17, 18, 19)
+_LENGTHS = {"amex": (15,), "mastercard": (16,), "visa": (16, 13, 19), "diners": (14, *_ANY_LENGTH)}
 
 
 class TypedCard(Struct, frozen=True):
@@ -32,20 +33,32 @@ class TypedCard(Struct, frozen=True):
 
 
 def read_card(typed: TypedCard, now_ms: int) -> Card:
-    number = _SEPARATORS.sub("", _plain(typed.number))
-    if not _NUMBER.fullmatch(number):
-        raise _card_error("invalid_number", "number", "The card number must be 12 to 19 digits.")
-    brand = card_brand(number)
-    if brand in _LENGTHS and len(number) not in _LENGTHS[brand]:
-        raise _card_error("invalid_number", "number", "The card number has too few or too many digits.")
-    if not passes_luhn(number):
-        raise _card_error("incorrect_number", "number", "The card number is incorrect. Check each digit.")
+    number = _number(typed.number)
     month, year = _expiry(typed, datetime.fromtimestamp(now_ms // 1000, UTC))
     code = _plain(typed.cvc)
-    digits = 4 if brand == "amex" else 3
+    digits = 4 if card_brand(number) == "amex" else 3
     if code and not (len(code) == digits and _CODE.fullmatch(code)):
         raise _card_error("invalid_cvc", "cvc", f"The card's security code must be {digits} digits.")
     return Card(number, month, year, code or None)
+
+
+def _number(typed: str | None) -> str:
+    """Its messages are those of the card frame."""
+    number = _SEPARATORS.sub("", _plain(typed))
+    if not (number.isascii() and number.isdigit()):
+        raise _card_error("invalid_number", "number", "Use only digits." if number else "Enter your card number.")
+    lengths = _LENGTHS.get(card_brand(number), _ANY_LENGTH)
+    is_whole = len(number) in lengths
+    could_be_issued = is_whole and number[0] != "0"
+    if could_be_issued and passes_luhn(number):
+        return number
+    if len(number) < lengths[0]:
+        message = "This number is missing some digits."
+    elif len(number) == lengths[0]:
+        message = "Check this number for a mistyped digit."
+    else:
+        message = f"This number has too many digits{', or a mistyped one' if is_whole else ''}."
+    raise _card_error("incorrect_number" if could_be_issued else "invalid_number", "number", message)
 
 
 def _expiry(typed: TypedCard, now: datetime) -> tuple[int, int]:

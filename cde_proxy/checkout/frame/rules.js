@@ -1,7 +1,10 @@
 // How a card is written and checked as it is typed. Pure; the CDE checks everything again.
 
-const MAX_NUMBER_DIGITS = 19;
-const MAX_CODE_DIGITS = 4;
+// Each part of a field holds one digit more than it can need. Dropping that digit could leave another, valid, value.
+const MAX_NUMBER_DIGITS = 19 + 1;
+const MAX_CODE_DIGITS = 4 + 1;
+const MAX_MONTH_DIGITS = 2 + 1;
+const MAX_YEAR_DIGITS = 4 + 1;
 const MAX_YEARS_AHEAD = 50; // the CDE's own limit
 
 // `ranges` are of the first four digits. The first of `lengths` is the usual one.
@@ -44,18 +47,20 @@ export const formatCode = (text) => digitsOf(text).slice(0, MAX_CODE_DIGITS);
 export function formatExpiry(text, revising) {
   let [month, year] = splitExpiry(text, revising);
   if (!revising && year !== undefined && /^[1-9]$/.test(month)) month = `0${month}`;
-  if (year?.startsWith("20")) year = year.length < 4 ? year : year.slice(2, 4);
-  else year = year?.slice(0, 2);
-  month = month.slice(0, 2);
+  year = year?.replace(/^20(?=\d\d$)/, "").slice(0, MAX_YEAR_DIGITS);
+  month = month.slice(0, MAX_MONTH_DIGITS);
   return year || (!revising && month.length === 2) ? `${month} / ${year ?? ""}` : month;
 }
 
 function splitExpiry(text, revising) {
+  // The 2 of 24/30 was taken for February, and only the slash shows that it was not.
+  const mistaken = !revising && plain(text).match(/^0([2-9]) \/ (\d)[/.-]$/);
+  if (mistaken) return [mistaken[1] + mistaken[2], ""];
   const [first, ...rest] = plain(text).replace(/^[^\d/]+/, "").split(/\D+/);
   if (rest.length && first.length <= 2) return [first, rest.join("")];
   if (/^20\d\d$/.test(first) && rest[0] && !revising) return [rest[0], first]; // 2031-04
   if (rest[0]) return [first, rest.join("")];
-  const monthDigits = !revising && /^([2-9]|1[3-9])/.test(first) ? 1 : 2;
+  const monthDigits = !revising && /^[2-9](\d\d)*$/.test(first) ? 1 : 2;
   return [first.slice(0, monthDigits), monthDigits === 1 || first.length > 2 ? first.slice(monthDigits) : undefined];
 }
 
@@ -71,11 +76,12 @@ export function numberProblem(text) {
   const digits = digitsOf(text);
   const { lengths } = brandOf(digits);
   if (!digits) return problem("incomplete_number", "Enter your card number.");
-  if (digits.length > Math.max(...lengths)) return problem("invalid_number", "This number has too many digits.", true);
   const whole = lengths.includes(digits.length);
   if (whole && digits[0] !== "0" && passesLuhn(digits)) return null;
-  if (!whole || digits.length < lengths[0]) return problem("incomplete_number", "This number is missing some digits.");
-  return problem("incorrect_number", "Check this number for a mistyped digit.", digits.length === lengths[0]);
+  if (digits.length < lengths[0]) return problem("incomplete_number", "This number is missing some digits.");
+  if (digits.length === lengths[0]) return problem("incorrect_number", "Check this number for a mistyped digit.", true);
+  if (whole) return problem("incorrect_number", "This number has too many digits, or a mistyped one.");
+  return problem("invalid_number", "This number has too many digits.", digits.length > Math.max(...lengths));
 }
 
 function passesLuhn(digits) {
@@ -86,7 +92,8 @@ function passesLuhn(digits) {
 export function expiryProblem(text, now) {
   const { month, year } = readExpiry(text);
   if (!text) return problem("incomplete_expiry", "Enter the expiry date.");
-  if (month === "00" || month > 12) return problem("invalid_expiry_month", "Use a month from 01 to 12.", true);
+  if (month > 12 || /^0\d\d|^00/.test(month)) return problem("invalid_expiry_month", "Use a month from 01 to 12.", true);
+  if (year.length > 2 && !/^20\d$/.test(year)) return problem("invalid_expiry_year", "Check the year.", true);
   if (!Number(month) || year.length !== 2) return problem("incomplete_expiry", "Enter month and year.");
   const yearsAhead = 2000 + Number(year) - now.getUTCFullYear();
   if (yearsAhead > MAX_YEARS_AHEAD) return problem("invalid_expiry_year", "Check the year.", true);

@@ -45,14 +45,13 @@ class Route(Struct, frozen=True, gc=False):
 
 
 def check_confirmable(payment: Payment, limits: Limits) -> None:
+    """Pages show these messages to the buyer."""
     require(payment, Signal.METHOD_SET, "confirm")
     if payment.intent.contradicted:
-        message = (
-            f"The provider has approved an attempt on {payment.intent.id} that had failed. It may be paid already."
-        )
+        message = "An earlier attempt was approved after it had failed, so this may be paid already. Do not pay again."
         raise IntentRefusal(payment.intent, message)
     if payment.intent.failed_confirms >= limits.max_failed_confirms:
-        message = f"{payment.intent.id} has been declined {limits.max_failed_confirms} times and takes no more cards."
+        message = "This has been declined too many times, and nothing was charged. Go back to the shop and start again."
         raise IntentRefusal(payment.intent, message, "card_decline_rate_limit_exceeded")
 
 

@@ -53,6 +53,27 @@ def test_the_expiry_date_is_completed_as_it_is_typed_and_can_be_revised(form):
     assert {keys: after_keys(form.expiry, keys) for keys in expected} == expected
 
 
+def test_a_wrong_expiry_date_is_never_turned_into_a_right_one(page, form):
+    month, year = "Use a month from 01 to 12.", "Check the year."
+    typed = {"13/30": ("13 / 30", month), "1330": ("13 / 30", month), "24/30": ("24 / 30", month)}
+    typed |= {"00/30": ("00 / 30", month), "12/445": ("12 / 445", year), "12/2144": ("12 / 2144", year)}
+    typed |= {"12/31/2044": ("12 / 31204", year)}
+    pasted = typed | {"2430": ("24 / 30", month), "123/44": ("123 / 44", month), "012/44": ("012 / 44", month)}
+    typed |= {"2430": ("02 / 430", year)}
+    for enter, cases in ((page.keyboard.type, typed), (page.keyboard.insert_text, pasted)):
+        for text, expected in cases.items():
+            form.expiry.fill("")
+            enter(text)
+            assert (form.expiry.input_value(), form.frame.locator("#expiry-error").inner_text()) == expected, text
+
+
+def test_a_digit_too_many_is_kept_and_named(form):
+    for valid in ("4242424242424242", "5555555555554444", "378282246310005", "6011111111111117", "6205500000000000004"):
+        form.fill(valid + "1", cvc="12345")
+        assert (form.number.input_value().replace(" ", ""), form.cvc.input_value()) == (valid + "1", "12345")
+        expect(form.frame.locator("#number-error")).to_contain_text("too many digits")
+
+
 def test_a_card_is_read_however_it_is_pasted(page, form):
     wide = "".join(chr(0xFF10 + int(digit)) for digit in "4242" * 4)
     numbers = [" 4242-4242-4242-4242\n", "4242\u00a04242  4242 4242\u200e", wide]
@@ -79,19 +100,20 @@ def test_the_frame_names_brands_as_the_gateway_does(form):
     assert by_rule(form, "rules.brandOf(v).id", prefixes) == [card_brand(prefix) for prefix in prefixes]
 
 
-def test_the_frame_and_the_cde_agree_on_which_numbers_are_valid(form):
-    def cde_takes(number):
+def test_the_frame_and_the_cde_agree_on_which_numbers_are_valid_and_on_why_not(form):
+    def cdes_problem(number):
         try:
-            return bool(read_card(TypedCard(number, "12", "44"), 1_800_000_000_000))
-        except Refusal:
-            return False
+            read_card(TypedCard(number, "12", "44"), 1_800_000_000_000)
+        except Refusal as refusal:
+            return str(refusal)
+        return None
 
     draw = random.Random(5)
-    stems = ["".join(draw.choices("0123456789", k=draw.randint(10, 18))) for _ in range(1_500)]
+    stems = ["".join(draw.choices("0123456789", k=draw.randint(10, 19))) for _ in range(1_500)]
     numbers = [stem + last for stem in stems for last in (luhn.calc_check_digit(stem), "0")]
     # For the other brands the frame also knows the shortest length, which the CDE leaves to the issuer.
     numbers = [n for n in numbers if len(n) >= 16 or card_brand(n) in ("visa", "mastercard", "amex", "unknown")]
-    assert by_rule(form, "rules.numberProblem(v) === null", numbers) == [cde_takes(number) for number in numbers]
+    assert by_rule(form, "rules.numberProblem(v)?.message ?? null", numbers) == list(map(cdes_problem, numbers))
 
 
 def test_a_card_is_good_through_its_month(form):
