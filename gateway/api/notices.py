@@ -3,18 +3,16 @@
 A notice that waits asks again from its script, and never by reloading, so an outage cannot take it off the screen.
 """
 
-from base64 import b64encode
-from hashlib import sha256
 from importlib import resources
 
 import jinja2
 from msgspec import Struct
 
 from gateway.core.http import Response
-from gateway.core.http.error_pages import RouteHandler, is_transient, with_error_page
+from gateway.core.http.error_pages import RouteHandler, inline_source, is_transient, with_error_page
 
 _TEMPLATE = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True).get_template("notice.html")
-_SCRIPT = (resources.files(__package__) / "templates" / "notice.js").read_text("utf-8")  # inline, so it always loads
+_SCRIPT = (resources.files(__package__) / "templates" / "notice.js").read_text("utf-8")
 
 PRIVATE_HEADERS = {
     "Cache-Control": "no-store",
@@ -22,7 +20,7 @@ PRIVATE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": (
         "default-src 'none'; img-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; base-uri 'none'; "
-        f"script-src 'sha256-{b64encode(sha256(_SCRIPT.encode()).digest()).decode()}'"
+        f"script-src {inline_source(_SCRIPT)}"
     ),
 }
 

@@ -8,6 +8,7 @@ import aiohttp
 
 from gateway.core.clock import Clock
 from gateway.core.http import listen
+from gateway.core.http.error_pages import with_not_found_page
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError, required
@@ -53,15 +54,17 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         sender = CallbackSender(store, session, sandbox.callback_url or settings.payments.public_url, sandbox.secret)
         behaviours = Behaviours()
         simulator = Simulator(store, sender, behaviours, clock, sandbox.public_url)
+        pages = IssuerPages(simulator, store)
         routes = [
             *ProviderRoutes(simulator, behaviours, sandbox.secret, role.stopping).table(),
             *ControlRoutes(simulator, behaviours, store, sender).table(),
             *bank_routes(settings, clock),
-            *IssuerPages(simulator, store).table(),
+            *pages.table(),
             *await stack.enter_async_context(open_host(settings, role, clock)),
         ]
         await stack.enter_async_context(role.repeating(store.flush, FLUSH_S))
         await stack.enter_async_context(role.repeating(simulator.sweep, POLL_S))
         await stack.enter_async_context(role.repeating(sender.deliver_due, POLL_S))
-        await stack.enter_async_context(listen(sandbox.listen, dispatch(routes), thin=True))
+        handler = with_not_found_page(dispatch(routes), pages.error_page)
+        await stack.enter_async_context(listen(sandbox.listen, handler, thin=True))
         yield

@@ -108,6 +108,8 @@ def test_a_failed_upi_payment_can_be_followed_by_a_card(shop):
     intent = shop.pay_by_upi()
     shop.answer_upi(intent, "fail")
     assert shop.intents.confirm(intent.id, {"payment_method": "pm_card_visa"}).status == "succeeded"
+    old_page = intent.next_action.upi_handle_redirect_or_display_qr_code.hosted_instructions_url
+    assert "<h1>Done</h1>" in requests.get(old_page, timeout=30).text  # and not that nothing was charged
 
 
 def test_an_unclear_prepare_step_is_no_unknown_because_it_moves_no_money(shop):

@@ -137,8 +137,7 @@ def test_an_order_is_paid_once_whichever_intent_pays_it(shop):
 
 def test_an_intent_takes_only_ten_declines(shop):
     intent = shop.create()
-    for _ in range(10):
-        refused(shop.intents.confirm, intent.id, {"payment_method": "pm_card_chargeDeclined"}, status=402)
+    shop.use_up_declines(intent)
     error = refused(shop.intents.confirm, intent.id, {"payment_method": "pm_card_visa"})
     assert error.code == shop.enter_card(intent).json()["error"]["code"] == "card_decline_rate_limit_exceeded"
     assert len(shop.journal(intent.id)) == 10

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -53,6 +54,12 @@ class Chromium:
             context.on("weberror", lambda event: thrown.append(event.error))
             yield context.new_page()
             assert thrown == []
+
+
+def assert_fit_for_a_buyer(page):
+    """Neither JSON nor any id of ours is on the screen."""
+    text = page.locator("body").inner_text()
+    assert not re.search(r"[{}]|\b[a-z]+_[0-9A-Za-z]+", text), text
 
 
 class CardForm:

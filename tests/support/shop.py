@@ -83,6 +83,19 @@ class Shop:
         quiet = {} if operation in ("inquiry", "resume") else {"callbacks": "none"}
         self.control("/scripts", payment_intent=intent_id, operation=operation, **(quiet | behaviour))
 
+    def leave_processing(self, intent):
+        """The provider approves it, and tells nobody until `release_callbacks`."""
+        self.script(intent.id, "inquiry", reply="unavailable", times=10_000)
+        self.script(intent.id, "authorize", reply="reset", callbacks="held")
+        assert self.intents.confirm(intent.id, {"payment_method": "pm_card_visa"}).status == "processing"
+
+    def release_callbacks(self, intent):
+        self.control("/callbacks/release", payment_intent=intent.id)
+
+    def use_up_declines(self, intent):
+        for _ in range(self.stack.settings.payments.max_failed_confirms):
+            refused(self.intents.confirm, intent.id, {"payment_method": "pm_card_chargeDeclined"}, status=402)
+
     def press(self, intent, result="complete"):
         """Presses a button on the 3-D Secure page, and goes no further."""
         url = intent.next_action.redirect_to_url.url

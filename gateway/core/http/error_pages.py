@@ -1,6 +1,8 @@
 """Answers a browser with a page where a program would get the JSON error."""
 
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from hashlib import sha256
 
 from gateway.core.errors import Refusal
 from gateway.core.http.boundary import Handler
@@ -9,6 +11,11 @@ from gateway.core.http.responses import Response, failure_response
 
 RouteHandler = Callable[[Request, str], Awaitable[Response]]
 ErrorPage = Callable[[int], Response]  # is given only the status, since an error's message is for a developer
+
+
+def inline_source(script: str) -> str:
+    """What a security policy needs to allow this script inline. Such a page must not depend on another request."""
+    return f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'"
 
 
 def is_transient(status: int) -> bool:

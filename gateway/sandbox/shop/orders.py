@@ -13,7 +13,10 @@ from gateway.core.errors import Refusal, Unavailable
 API_TIMEOUT_S = 15  # longer than the api waits for its own stores
 REFERENCE_LETTERS = 16  # 69 bits, since whoever knows a reference can open its order
 
+Intent = dict[str, Any]
+
 _ALPHABET = "BCDFGHJKLMNPQRSTVWXZ"
+_MAY_BE_PAID = ("succeeded", "requires_capture", "processing", "requires_action")
 
 
 class Item(Struct, frozen=True):
@@ -46,38 +49,48 @@ class Gateway(Struct, frozen=True):
     merchant: Keys
 
 
-def new_reference(currency: str) -> str:
-    if currency not in SYMBOLS:
-        raise Refusal(None, f"The shop sells in {' and '.join(SYMBOLS)}.", param="currency")
-    return f"{currency}-{''.join(secrets.choice(_ALPHABET) for _ in range(REFERENCE_LETTERS))}"
-
-
 def price(amount: int, currency: str) -> str:
     return f"{SYMBOLS[currency]}{amount // 100:,}.{amount % 100:02}"
 
 
-async def intent_of(session: aiohttp.ClientSession, gateway: Gateway, reference: str) -> dict[str, Any]:
-    """The order's intent as it stands. A real shop would store its id; this one repeats the create under one key."""
-    if not (known := _REFERENCE.fullmatch(reference)):
-        raise Refusal("resource_missing", "There is no such order.", status=404)
+class Orders:
+    """Each order is one intent, found by its reference. A real shop would store the intent's id with the order."""
 
-    async def call(method: str, path: str, body: object = None, key: str | None = None) -> dict[str, Any]:
-        headers = {"Authorization": f"Bearer {gateway.merchant.secret_key}"} | ({"Idempotency-Key": key} if key else {})
+    def __init__(self, session: aiohttp.ClientSession, gateway: Gateway) -> None:
+        self._session = session
+        self._gateway = gateway
+
+    async def create(self, currency: str) -> str:
+        """Returns the reference. Only a new order gets an intent, so no old or mistyped link can be paid again."""
+        if currency not in SYMBOLS:
+            raise Refusal(None, f"The shop sells in {' and '.join(SYMBOLS)}.", param="currency")
+        reference = f"{currency}-{''.join(secrets.choice(_ALPHABET) for _ in range(REFERENCE_LETTERS))}"
+        order = {
+            "amount": sum(item.prices[currency] for item in BASKET),
+            "currency": currency,
+            "order_reference": reference,
+            "description": "Demo shop order",
+        }
+        await self._call("POST", "/v1/payment_intents", json=order)
+        return reference
+
+    async def intent_of(self, reference: str) -> Intent:
+        """If the order has several, the one that is paid or may yet be comes before any newer one."""
+        query = {"order_reference": reference, "limit": "100", "expand[]": "data.latest_charge.refunds"}
+        found: list[Intent] = []
+        if _REFERENCE.fullmatch(reference):
+            found = (await self._call("GET", "/v1/payment_intents", params=query))["data"]
+        if not found:
+            raise Refusal("resource_missing", "There is no such order.", status=404)
+        return next((each for each in found if each["status"] in _MAY_BE_PAID), found[0])
+
+    async def _call(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        headers = {"Authorization": f"Bearer {self._gateway.merchant.secret_key}"}
         try:
-            async with session.request(method, gateway.api + path, json=body, headers=headers) as response:
+            async with self._session.request(method, self._gateway.api + path, headers=headers, **options) as response:
                 answer: dict[str, Any] = orjson.loads(await response.read())
-        except (aiohttp.ClientError, TimeoutError) as error:
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
             raise Unavailable(f"the api: {type(error).__name__}") from None
         if not response.ok:
             raise Unavailable(f"the api: {answer['error']['message']}")
         return answer
-
-    currency = known[1]
-    order = {
-        "amount": sum(item.prices[currency] for item in BASKET),
-        "currency": currency,
-        "order_reference": reference,
-        "description": "Demo shop order",
-    }
-    created = await call("POST", "/v1/payment_intents", order, key=f"order {reference}")
-    return await call("GET", f"/v1/payment_intents/{created['id']}?expand[]=payment_method")

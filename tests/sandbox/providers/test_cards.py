@@ -133,13 +133,13 @@ async def test_a_challenge_waits_until_voided_and_then_cannot_be_completed(rig, 
 
 
 async def test_a_callers_text_stays_text_in_the_page_and_the_redirect(rig):
-    rig.intent = "<b>pi</b>"
-    call = replace(rig.call(), return_url="https://shop.example/é\r\nSet-Cookie: a=b")
+    call = replace(rig.call(), return_url='https://shop.example/é\r\nSet-Cookie: a="<b>')
     url = (await rig.send(call, "pm_card_authenticationRequired")).action.url
-    assert "&lt;b&gt;pi&lt;/b&gt;" in await rig.page(url)
+    assert rig.intent not in await rig.page(url)
     assert (await rig.press(url, "maybe")).status == 400
     location = (await rig.press(url, "complete")).headers["Location"]
-    assert location == "https://shop.example/%C3%A9%0D%0ASet-Cookie:%20a=b"
+    assert location == "https://shop.example/%C3%A9%0D%0ASet-Cookie:%20a=%22%3Cb%3E"
+    assert f'href="{location}"' in await rig.page(url)
 
 
 async def test_a_capture_takes_up_to_the_authorized_amount_once(rig):
