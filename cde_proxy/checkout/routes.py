@@ -1,4 +1,4 @@
-"""Serves the script and the card frame from memory."""
+"""Serves the two scripts and the card frame from memory."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -9,13 +9,18 @@ import orjson
 
 from gateway.core.http import Request, Response
 
-_SCRIPT_PARTS = ("card.js", "panel.js", "confirm.js", "tillgate.js")
+# Each script's parts, in order. The second is a layer over all that the first has but its public face.
+_CORE = tuple(f"script/{name}.js" for name in ("arguments", "errors", "api", "card", "panel", "confirm"))
+_LAYER = ("unsupported", "results", "styles", "element", "card-element", "payment-element", "elements", "stripe")
+_TILLGATE = (*_CORE, "script/tillgate.js")
+_STRIPE_COMPAT = (*_CORE, *(f"compat/{name}.js" for name in _LAYER))
 _JAVASCRIPT = "text/javascript"
 _FRAME_FILES = {
     "card.html": "text/html",
     "card.css": "text/css",
     "card.js": _JAVASCRIPT,
     "fields.js": _JAVASCRIPT,
+    "row.js": _JAVASCRIPT,
     "rules.js": _JAVASCRIPT,
     "theme.js": _JAVASCRIPT,
 }
@@ -34,7 +39,12 @@ _HEADERS = {
 
 
 def checkout_routes(api_url: str) -> list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
-    files = {"/v1/tillgate.js": (_script(api_url), _JAVASCRIPT)}
+    constants = {"API": api_url, "PANEL_CSS": _read("script/panel.css")}
+    compat = _script(_STRIPE_COMPAT, constants | {"PAYMENT_CSS": _read("compat/payment-element.css")})
+    files = {
+        "/v1/tillgate.js": (_script(_TILLGATE, constants), _JAVASCRIPT),
+        "/v1/stripe-compat.js": (compat, _JAVASCRIPT),
+    }
     files |= {f"/v1/frame/{name}": (_read(f"frame/{name}"), kind) for name, kind in _FRAME_FILES.items()}
     routes: list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]] = []
     for path, (text, kind) in files.items():
@@ -44,11 +54,10 @@ def checkout_routes(api_url: str) -> list[tuple[str, str, Callable[[Request, str
     return routes
 
 
-def _script(api_url: str) -> str:
-    """The parts share one function's scope, so the page gains no name but `Tillgate`."""
-    constants = {"API": api_url, "PANEL_CSS": _read("script/panel.css")}
+def _script(names: tuple[str, ...], constants: dict[str, str]) -> str:
+    """The parts share one function's scope, so the page gains no name but `Tillgate` or `Stripe`."""
     declared = "".join(f"const {name} = {orjson.dumps(value).decode()};\n" for name, value in constants.items())
-    parts = "\n".join(_read(f"script/{name}") for name in _SCRIPT_PARTS)
+    parts = "\n".join(map(_read, names))
     return f'(() => {{\n"use strict";\n{declared}\n{parts}}})();\n'
 
 

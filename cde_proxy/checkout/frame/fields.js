@@ -97,7 +97,7 @@ export function showAll() {
   mark.dataset.brand = id;
   mark.setAttribute("aria-label", name);
   mark.setAttribute("aria-hidden", String(!name));
-  cvc.input.placeholder = `${rules.codeDigits(brand())} digits`;
+  if (!document.documentElement.matches(".row")) cvc.input.placeholder = `${rules.codeDigits(brand())} digits`;
   for (const field of fields) field.show();
 }
 

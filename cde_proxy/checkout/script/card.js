@@ -1,29 +1,29 @@
 // The page's handle on the card frame. Nothing here ever holds what the buyer typed.
 
 const FRAME_URL = new URL("frame/card.html", document.currentScript.src);
+const FRAME_LOAD_TIMEOUT_MS = 60_000; // ample for its 20 kB on the slowest of connections
 const FRAME_START_TIMEOUT_MS = 5_000; // after it has loaded, a working frame answers at once
-const TOKENISE_TIMEOUT_MS = 50_000; // outlasts the frame's own three tries
-const FIRST_HEIGHT_PX = 209; // that of the default style, so that the page does not jump
-const CARD_EVENTS = ["ready", "change", "loaderror"];
-const NO_FRAME = {
-  type: "api_connection_error",
-  code: "card_unavailable",
-  message: "The card form is not available, and nothing was charged. Reload the page and try again.",
-};
+const ANSWER_TIMEOUT_MS = 50_000; // outlasts the frame's own three tries
+const FIRST_HEIGHTS_PX = { labelled: 209, row: 28 }; // with the default style, so that the page does not jump
+const CARD_EVENTS = ["ready", "change", "loaderror", "focus", "blur", "escape"];
 
+// Methods for the rest of this script, and not for pages.
+const configure = Symbol("configure");
+const validate = Symbol("validate");
 const tokenise = Symbol("tokenise");
 
 class Card {
-  #style;
+  #layout;
+  #settings;
   #events = new EventTarget();
   #frame = null;
   #mounted = null; // aborted on unmount
   #started = null; // resolves to whether the frame answered
   #requests = 0;
 
-  constructor(options = {}) {
-    requireKnown("card", options, ["style"]);
-    this.#style = { ...options.style };
+  constructor({ style, layout = "labelled" }) {
+    this.#layout = layout;
+    this.#settings = { style: { ...style }, disabled: false };
   }
 
   mount(target) {
@@ -33,8 +33,9 @@ class Card {
     Object.assign(frame, { src: FRAME_URL.href, title: "Secure card details", referrerPolicy: "origin" });
     frame.allow = "payment"; // lets the browser's autofill treat the frame as part of the page's form
     // The margin cancels the frame's padding. With another colour scheme than its content's, a frame turns opaque.
-    frame.style.cssText = `display: block; width: calc(100% + 8px); height: ${FIRST_HEIGHT_PX}px; margin: -4px;
-      max-width: none; border: 0; color-scheme: light`;
+    // It is unseen until it answers, since what has loaded may be a server's error.
+    frame.style.cssText = `display: block; width: calc(100% + 8px); height: ${FIRST_HEIGHTS_PX[this.#layout]}px;
+      margin: -4px; max-width: none; border: 0; color-scheme: light; opacity: 0`;
     this.#mounted = new AbortController();
     const { signal } = this.#mounted;
     addEventListener("message", (event) => this.#hear(event), { signal });
@@ -52,8 +53,9 @@ class Card {
       const start = () => {
         clearTimeout(timer);
         timer = setTimeout(giveUp, FRAME_START_TIMEOUT_MS);
-        this.#tell({ type: "start", style: this.#style });
+        this.#tell({ type: "start", layout: this.#layout, ...this.#settings });
       };
+      if (element.isConnected) timer = setTimeout(giveUp, FRAME_LOAD_TIMEOUT_MS);
       frame.addEventListener("load", start, { signal });
       this.#events.addEventListener("ready", () => settle(true), { signal });
       signal.addEventListener("abort", () => settle(false));
@@ -79,22 +81,43 @@ class Card {
     this.#started?.then(() => this.#tell({ type: "focus" }));
   }
 
+  blur() {
+    this.#frame?.blur();
+  }
+
   clear() {
     this.#tell({ type: "clear" });
   }
 
-  // Gives {paymentMethod} or {error}.
-  async [tokenise](key, clientSecret, billingDetails) {
+  [configure](settings) {
+    if (JSON.stringify(settings) === JSON.stringify(this.#settings)) return;
+    this.#settings = settings;
+    this.#started?.then(() => this.#tell({ type: "configure", ...settings }));
+  }
+
+  // Gives {} or {error}.
+  [validate]() {
+    return this.#ask({ type: "validate" });
+  }
+
+  // Gives {paymentMethod} or {error}. That is only an id, unless `whole`.
+  async [tokenise](key, clientSecret, methodFields, whole = false) {
+    const fields = JSON.parse(JSON.stringify(methodFields ?? {})); // a framework's proxy cannot be posted
+    const { paymentMethod, error } = await this.#ask({ type: "tokenise", key, clientSecret, fields, whole });
+    return error ? { error: forBuyer(error) } : { paymentMethod };
+  }
+
+  async #ask(question) {
     if (!this.#frame) throw new TypeError("Tillgate: mount the card before confirming with it.");
     const { signal } = this.#mounted;
     if (!(await this.#started) || signal.aborted) return { error: NO_FRAME };
     const id = ++this.#requests;
     return new Promise((resolve) => {
       const giveUp = () => resolve({ error: NO_FRAME });
-      setTimeout(giveUp, TOKENISE_TIMEOUT_MS);
+      setTimeout(giveUp, ANSWER_TIMEOUT_MS);
       signal.addEventListener("abort", giveUp);
-      this.#events.addEventListener(`tokenised ${id}`, ({ detail }) => resolve(detail), { once: true });
-      this.#tell({ type: "tokenise", id, key, clientSecret, billingDetails });
+      this.#events.addEventListener(`answer ${id}`, ({ detail }) => resolve(detail), { once: true });
+      this.#tell({ ...question, id });
     });
   }
 
@@ -110,11 +133,12 @@ class Card {
     if (source !== this.#frame.contentWindow || origin !== FRAME_URL.origin) return;
     const { type, ...values } = data;
     if (type === "resize" && values.height) this.#frame.style.height = `${values.height}px`;
-    if (type === "change") this.#emit("change", values);
-    if (type === "tokenised") this.#emit(`tokenised ${values.id}`, values);
+    if (["change", "focus", "blur", "escape"].includes(type)) this.#emit(type, values);
+    if (type === "tokenised" || type === "validated") this.#emit(`answer ${values.id}`, values);
     if (type === "submit") this.#frame.closest("form")?.requestSubmit();
     if (type === "ready") {
       for (const name of values.refused) console.error(`Tillgate: style.${name} is unknown or has a refused value.`);
+      this.#frame.style.opacity = "";
       this.#emit("ready", {});
     }
   }

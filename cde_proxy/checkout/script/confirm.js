@@ -1,43 +1,48 @@
 // One confirm from end to end: tokenise, send under one idempotency key, then follow the intent to its outcome.
+// No wait has a time limit. It ends with the outcome, or when the buyer closes the panel.
 
-const REQUEST_TIMEOUT_MS = 30_000; // the api answers within 25 s, even with a failover
-const QUIET_TRIES = 3; // after these, the buyer is told what is going on
-const FIRST_RETRY_MS = 300;
 const FIRST_POLL_MS = 1_000;
-const MAX_PAUSE_MS = 4_000; // between tries or polls: the longest that good news waits
-const PAUSE_GROWTH = 1.3;
-const MAX_UNKNOWN_MS = 120_000; // spans the gateway's first inquiry, at 60 s
-const MAX_ACTION_MS = 3_600_000; // the default time that a buyer has for 3-D Secure or UPI
+const KEEN_FOR_MS = 120_000; // spans the gateway's first inquiry, at 60 s. An outcome may then take days
+const SLOW_POLL_MS = 15_000;
 const NOTICE_MS = 6_000; // to read two short sentences
 
 const UPI_ACTION = "upi_handle_redirect_or_display_qr_code";
 const REPLACED = "payment_attempt_replaced";
-const failure = (type, code, message) => ({ type, code, message });
-const UNKNOWN = failure("pending", "outcome_unknown", "Your payment may have gone through. Do not pay again.");
-const WAITING = failure("pending", "action_unfinished", "This payment is still waiting for you to approve it.");
-const CANCELED = failure("card_error", "intent_canceled", "This payment was canceled, and nothing was charged.");
-const UNSTARTED = failure("invalid_request_error", "not_started", "No payment has been made yet.");
-const BUSY = failure("api_error", "rate_limit", "We are busy, and nothing was charged. Try again in a moment.");
-const UPI_FAILED = "The UPI payment did not go through, and nothing was charged.";
 
 // Intents that this page has sent to be paid and has not seen fail. Of these it must never say "nothing was charged".
 const mayBePaid = new Set();
 const reportedPaid = new Set();
+const confirming = new Map(); // by client secret, so that a double click joins the call that is under way
 
-const grown = (pauseMs) => Math.min(pauseMs * PAUSE_GROWTH, MAX_PAUSE_MS);
-const isOpen = (intent) => intent.status === "processing" || intent.status === "requires_action";
-const isPaid = (intent) => intent.status === "succeeded" || intent.status === "requires_capture";
-const lastError = (intent) => intent.last_payment_error ?? intent.last_setup_error;
+const methodUsed = Symbol("methodUsed"); // on a result: the id of the card that the call paid with
+
+// Besides `card`, `upi`, `returnUrl` and `container`, the options are:
+//   paymentMethod   the id of one that exists
+//   methodFields    for the new payment method, such as `billing_details`
+//   intentFields    `receipt_email` and `shipping`
+//   onlyFollows     it only reads, and so cannot start a payment
+//   leavesActions   it ends at `requires_action`, and shows nothing
+function confirmIntent(key, secret, options) {
+  const previous = confirming.get(secret);
+  if (previous && !previous.givesWayTo(options)) return previous.result;
+  const latest = new Confirmation(key, secret, options, previous);
+  confirming.set(secret, latest);
+  return latest.result.finally(() => confirming.get(secret) === latest && confirming.delete(secret));
+}
+
+const offersCard = (options) => Boolean(options.card || options.paymentMethod);
 
 class Confirmation {
   #key;
   #secret;
+  #api;
   #options;
-  #kind;
   #panel;
   #byUpi;
+  #cardSent = null;
   #earlier = null; // how an earlier payment was made, if it kept what this call offers from being used
   #waitsForBuyer = false;
+  #failedReads = 0; // in a row
   #isOfferOver = false; // the buyer has been told to try again, so what this call offers must never be used
   #successor = null; // a later call that offers another way to pay, and answers for this one
   #wake = () => {};
@@ -48,9 +53,9 @@ class Confirmation {
   constructor(key, secret, options, previous) {
     this.#key = key;
     this.#secret = secret;
+    this.#api = new IntentApi(key, secret);
     this.#options = options;
     this.#byUpi = Boolean(options.upi);
-    this.#kind = secret.startsWith("seti_") ? "setup_intent" : "payment_intent";
     this.#panel = new Panel(options.container);
     const run = () => this.#run();
     this.#ended = previous ? previous.#giveWay(this).then(run, run) : run();
@@ -58,8 +63,8 @@ class Confirmation {
   }
 
   // Whether a call with these options is a change of mind, rather than a second click.
-  givesWayTo({ card, upi }) {
-    return upi ? !this.#byUpi : Boolean(card) && (this.#waitsForBuyer || !this.#options.card);
+  givesWayTo(options) {
+    return options.upi ? !this.#byUpi : offersCard(options) && (this.#waitsForBuyer || !offersCard(this.#options));
   }
 
   #giveWay(successor) {
@@ -70,19 +75,36 @@ class Confirmation {
 
   async #run() {
     try {
+      if (this.#options.onlyFollows) return await this.#pay(null);
       const { fields, error } = await this.#choose();
+      if (error?.code === `${this.#api.kind}_unexpected_state`) {
+        // The intent is past taking a card, so the buyer needs to hear where it stands.
+        this.#earlier = error.earlier_payment;
+        return await this.#pay(null);
+      }
       const neverAsked = ["card_not_sent", "card_unavailable", "rate_limit"].includes(error?.code);
-      if (error) return { error: neverAsked && mayBePaid.has(this.#secret) ? { ...UNKNOWN } : error };
-      return this.#successor ? {} : await this.#pay({ ...fields, return_url: this.#options.returnUrl });
+      if (error) return { error: reported(neverAsked && mayBePaid.has(this.#secret) ? UNKNOWN : error) };
+      const { returnUrl, intentFields } = this.#options;
+      return this.#successor ? {} : await this.#pay({ ...fields, ...intentFields, return_url: returnUrl });
     } finally {
       this.#panel.remove();
     }
   }
 
+  async #choose() {
+    const { card, upi, paymentMethod, methodFields } = this.#options;
+    if (upi) return { fields: { payment_method_data: { type: "upi", ...methodFields } } };
+    if (!card) return { fields: { payment_method: paymentMethod } };
+    const entered = await card[tokenise](this.#key, this.#secret, methodFields);
+    this.#cardSent = entered.paymentMethod;
+    return { fields: { payment_method: entered.paymentMethod }, error: entered.error };
+  }
+
+  // With no fields it sends nothing, and reads.
   async #pay(fields) {
     const sent = await this.#send(fields);
     if (sent.error?.earlier_payment) this.#earlier = sent.error.earlier_payment;
-    else if (sent.error) return this.#result(sent.intent, sent.error);
+    else if (sent.error && !outranksError(sent.intent)) return this.#result(sent.intent, sent.error);
     const intent = await this.#follow(sent.intent);
     // The earlier payment was slow to be called off, and the buyer is still waiting to pay the new way.
     const isFreed = intent.status === "requires_payment_method" && lastError(intent)?.code === REPLACED;
@@ -98,37 +120,31 @@ class Confirmation {
     return this.#result(intent, this.#errorOf(intent));
   }
 
-  async #choose() {
-    const { card, upi, billingDetails } = this.#options;
-    if (upi) return { fields: { payment_method_data: { type: "upi", billing_details: billingDetails } } };
-    if (!card) return { fields: {} };
-    const { paymentMethod, error } = await card[tokenise](this.#key, this.#secret, billingDetails);
-    // The intent is past taking a card, so the buyer needs to hear where it stands.
-    if (error?.code !== `${this.#kind}_unexpected_state`) return { fields: { payment_method: paymentMethod }, error };
-    this.#earlier = error.earlier_payment;
-    return { fields: {} };
-  }
-
   async #send(fields) {
     const idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join("x");
-    const giveUpAt = Date.now() + MAX_UNKNOWN_MS;
-    // A call that offers no way to pay is asking about an earlier one.
-    let mayHaveArrived = !(fields.payment_method || fields.payment_method_data) || mayBePaid.has(this.#secret);
+    const isAboutEarlier = !(fields?.payment_method || fields?.payment_method_data);
+    let mayHaveArrived = mayBePaid.has(this.#secret);
     for (let tries = 1, pauseMs = FIRST_RETRY_MS; ; tries++, pauseMs = grown(pauseMs)) {
-      const answer = await this.#post(fields, { "Idempotency-Key": idempotencyKey });
-      if (answer.intent || answer.error) return answer;
-      mayHaveArrived ||= !answer.busy;
+      const answer = await (fields ? this.#api.confirm(fields, idempotencyKey) : this.#api.read());
+      if (answer.intent || (answer.error && !mayHaveArrived)) return answer;
+      if (answer.error) {
+        // A refusal that came before the intent was read, as of a revoked key, says nothing of an earlier try.
+        const { intent } = await this.#api.read();
+        if (intent) return { intent, error: answer.error };
+      }
+      mayHaveArrived ||= Boolean(fields) && !answer.busy;
       if (tries >= QUIET_TRIES) {
-        if (!mayHaveArrived) return { error: BUSY };
+        if (!mayHaveArrived && !isAboutEarlier) return { error: BUSY };
         this.#panel.show("processing");
       }
-      if (Date.now() > giveUpAt || !(await this.#pause(pauseMs))) return { error: UNKNOWN };
+      if (!(await this.#pause(pauseMs))) return { error: UNKNOWN };
     }
   }
 
   async #follow(intent) {
     // Nobody is taken to the bank of a card that they did not just choose.
-    const mayLeave = this.#options.returnUrl && !this.#earlier && !this.#successor;
+    const { returnUrl, leavesActions } = this.#options;
+    const mayLeave = returnUrl && !leavesActions && !this.#earlier && !this.#successor;
     const redirect = intent.next_action?.redirect_to_url;
     if (mayLeave && redirect?.return_url) await leaveFor(redirect.url);
     let [status, since, pauseMs] = [null, 0, 0];
@@ -136,14 +152,15 @@ class Confirmation {
       if (intent.status !== status) [status, since, pauseMs] = [intent.status, Date.now(), FIRST_POLL_MS];
       this.#waitsForBuyer = status === "requires_action";
       this.#isOfferOver ||= this.#waitsForBuyer;
-      if (this.#waitsForBuyer && this.#successor) break;
+      if (this.#waitsForBuyer && (this.#successor || leavesActions)) break;
       this.#showWait(intent.next_action);
-      const patient = Date.now() - since < (status === "processing" ? MAX_UNKNOWN_MS : MAX_ACTION_MS);
-      const goOn = patient && (await this.#pause(pauseMs));
+      const goOn = await this.#pause(pauseMs);
       if (!goOn) this.#panel.remove();
-      intent = (await this.#post({})).intent ?? intent; // even after Close, since the buyer may just have paid
+      const read = await this.#api.read(); // even after Close, since the buyer may just have paid
+      this.#failedReads = read.intent ? 0 : this.#failedReads + 1;
+      intent = read.intent ?? intent;
       if (!goOn) break;
-      pauseMs = grown(pauseMs);
+      pauseMs = grown(pauseMs, this.#waitsForBuyer || Date.now() - since < KEEN_FOR_MS ? MAX_PAUSE_MS : SLOW_POLL_MS);
     }
     return intent;
   }
@@ -151,14 +168,14 @@ class Confirmation {
   #showWait(action) {
     if (!action) return this.#panel.show("processing", { note: this.#note("has no outcome yet") });
     this.#byUpi = action.type === UPI_ACTION;
-    const note = this.#stillOpen();
-    if (this.#byUpi) this.#panel.show("upi", { ...action[UPI_ACTION], note });
-    else this.#panel.show("challenge", { url: webUrl(action.redirect_to_url.url), note });
+    const state = { note: this.#stillOpen(), isCutOff: this.#failedReads > 0 };
+    if (this.#byUpi) this.#panel.show("upi", { ...action[UPI_ACTION], ...state });
+    else this.#panel.show("challenge", { url: webUrl(action.redirect_to_url.url), ...state });
   }
 
   #note(state, advice = "") {
     if (!this.#earlier) return null;
-    const noun = this.#kind === "setup_intent" ? "card check" : "payment";
+    const noun = this.#api.isSetup ? "card check" : "payment";
     const offered = this.#options.upi ? "UPI" : "the card that you just entered";
     return `Your earlier ${noun} with ${this.#earlier} ${state}, so ${offered} was not used.${advice}`;
   }
@@ -170,41 +187,21 @@ class Confirmation {
 
   #errorOf(intent) {
     if (isPaid(intent)) return null;
+    if (isContradicted(intent) || this.#failedReads > 0) return UNKNOWN; // the buyer may have approved it meanwhile
     const waiting = { ...WAITING, message: this.#stillOpen() ?? WAITING.message };
     const byStatus = { processing: UNKNOWN, requires_action: waiting, canceled: CANCELED };
     return byStatus[intent.status] ?? lastError(intent) ?? UNSTARTED;
   }
 
   #result(intent, error) {
-    if (error?.code === UNKNOWN.code) error = UNKNOWN;
     if (!error) reportedPaid.add(this.#secret);
     if (!error || error.type === "pending") mayBePaid.add(this.#secret);
     else if (intent) mayBePaid.delete(this.#secret);
-    if (this.#byUpi && error?.code === "card_declined") error = { ...error, message: UPI_FAILED };
-    const name = this.#kind === "setup_intent" ? "setupIntent" : "paymentIntent";
-    return { ...(intent && { [name]: intent }), ...(error && { error: { ...error } }) };
-  }
-
-  // Gives {intent}, {error} with any intent, {busy} if nothing was done, or {} if nobody knows.
-  async #post(fields, headers) {
-    let response, body;
-    try {
-      response = await fetch(`${API}/v1/${this.#kind}s/${this.#secret.split("_secret_")[0]}/confirm`, {
-        method: "POST",
-        headers: { Authorization: `Bearer ${this.#key}`, "Content-Type": "application/json", ...headers },
-        body: JSON.stringify({ client_secret: this.#secret, ...fields }),
-        credentials: "omit",
-        signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
-      });
-      body = await response.json();
-    } catch {
-      return {};
-    }
-    if (response.ok) return { intent: body };
-    if (response.status === 429) return { busy: true };
-    if (response.status >= 500 || response.status === 409 || !body.error) return {};
-    const { [this.#kind]: intent, ...error } = body.error;
-    return { intent, error };
+    return {
+      ...(intent && { [this.#api.resultName]: intent }),
+      ...(error && { error: reported(error) }),
+      ...(!this.#earlier && { [methodUsed]: this.#cardSent }),
+    };
   }
 
   // Gives false if the buyer has closed the panel. A return from the bank's tab or app cuts it short.
@@ -219,12 +216,18 @@ class Confirmation {
       this.#wake = end;
       setTimeout(end, closed.aborted ? 0 : ms);
       closed.addEventListener("abort", end, { signal: over.signal });
+      addEventListener("online", end, { signal: over.signal });
       document.addEventListener("visibilitychange", () => document.hidden || end(), { signal: over.signal });
     });
   }
 }
 
-// The address is a provider's, and must not be one that runs in the merchant's page.
+// Whether the buyer needs to hear where the intent stands, more than why a request was refused.
+function outranksError(intent) {
+  return intent && (isPaid(intent) || isContradicted(intent) || ["processing", "canceled"].includes(intent.status));
+}
+
+// An address that is not the page's own must not be one that runs in the page.
 function webUrl(url) {
   if (!/^https?:\/\//i.test(url)) throw new Error("Tillgate: the bank's address is not a web address.");
   return url;

@@ -6,7 +6,15 @@ function make(tag, properties, ...children) {
   return element;
 }
 
+// Gives the host's shadow root. Unlike <style>, a constructed sheet needs nothing of the page's security policy.
+function attachStyled(host, css) {
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync(css);
+  return Object.assign(host.attachShadow({ mode: "open" }), { adoptedStyleSheets: [sheet] });
+}
+
 const heading = (text) => make("h2", { id: "title" }, text);
+const cutOff = () => make("strong", {}, "Already approved it? Do not pay again. We are reconnecting to find out.");
 
 const VIEWS = {
   processing: () => [
@@ -16,15 +24,16 @@ const VIEWS = {
     make("p", {}, "Your payment may already have gone through. We are finding out, and the shop will be told."),
   ],
   done: () => [heading("Already done"), make("p", {}, "There is nothing more to do.")],
-  challenge: ({ url, note }) => [
+  challenge: ({ url, note, isCutOff }) => [
     heading("Your bank needs to check that it’s you"),
     make("p", {}, "It opens in a new tab. Come back here when you have finished."),
     make("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, "Continue to your bank"),
-    ...(note ? [] : [make("p", { className: "aside" }, "To pay another way, close this.")]),
+    ...(isCutOff ? [cutOff()] : note ? [] : [make("p", { className: "aside" }, "To pay another way, close this.")]),
   ],
-  upi: ({ link, qr_code }) => [
+  upi: ({ link, qr_code, isCutOff }) => [
     heading("Scan with any UPI app"),
-    make("img", { src: qr_code.image_url_svg, alt: "QR code for this payment" }),
+    // The api draws the code, so it cannot be shown while that is down.
+    isCutOff ? cutOff() : make("img", { src: qr_code.image_url_svg, alt: "QR code for this payment" }),
     make("p", {}, "This page moves on once you have paid."),
     make("a", { href: link }, "Open your UPI app"),
   ],
@@ -64,10 +73,8 @@ class Panel {
     dialog.setAttribute("aria-labelledby", "title");
     dialog.setAttribute("aria-describedby", "content");
     dialog.style.setProperty("--font", getComputedStyle(this.#container ?? document.body).fontFamily);
-    const sheet = new CSSStyleSheet(); // unlike <style>, this needs nothing of the page's security policy
-    sheet.replaceSync(PANEL_CSS);
     this.#host = make("tillgate-panel", {});
-    Object.assign(this.#host.attachShadow({ mode: "open" }), { adoptedStyleSheets: [sheet] }).append(dialog);
+    attachStyled(this.#host, PANEL_CSS).append(dialog);
     (this.#container ?? document.body).append(this.#host);
     if (this.#container) {
       dialog.className = "inline";

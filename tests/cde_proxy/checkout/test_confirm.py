@@ -57,6 +57,7 @@ def test_the_number_goes_to_the_cde_alone_and_the_page_cannot_read_it(page, moun
         "height",
         "refused",
         "brand",
+        "empty",
         "complete",
         "error",
     }
