@@ -84,7 +84,11 @@ class StripeClient {
   }
 
   async handleAction(call, prefixes, clientSecret) {
-    return this.#run(this.#api(call, clientSecret, prefixes), { onlyFollows: true }, "requires_confirmation");
+    const result = await this.#run(this.#api(call, clientSecret, prefixes), { onlyFollows: true });
+    // With manual confirmation a page expects this status, and has its server confirm. That reports the payment.
+    const intent = result.paymentIntent;
+    if (intent?.confirmation_method === "manual" && isPaid(intent)) intent.status = "requires_confirmation";
+    return result;
   }
 
   async retrieve(call, prefix, clientSecret) {

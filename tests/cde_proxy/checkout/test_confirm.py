@@ -260,6 +260,55 @@ def test_a_confirm_with_nothing_to_start_starts_nothing(page, form, shop):
     assert (confirm(page, intent, "{}")["error"]["code"], approvals(shop, intent)) == ("not_started", [])
 
 
+def test_resume_never_starts_a_payment(page, form, shop):
+    intent = shop.create(payment_method="pm_card_visa")
+    result = page.evaluate("(secret) => tillgate.resume(secret)", intent.client_secret)
+    assert (result["error"]["code"], approvals(shop, intent)) == ("not_started", [])
+
+
+def test_a_wait_outlasts_hours_of_outage_and_keeps_its_warning(page, form, shop):
+    page.clock.install()
+    form.fill(CHALLENGED)
+    begin(page, intent := shop.create())
+    expect(dialog := page.get_by_role("dialog")).to_contain_text("To pay another way")
+    page.route(f"{shop.api}/**", lambda route: route.fulfill(status=503, body="{}"))
+    expect(dialog).to_contain_text("Do not pay again")
+    shop.answer_challenge(shop.intents.retrieve(intent.id))
+    for _ in range(2):
+        with page.expect_response("**/status?*"):
+            page.clock.fast_forward("02:00:00")
+    expect(dialog).to_contain_text("Do not pay again")
+    page.unroute_all(behavior="ignoreErrors")
+    assert (status_of(page.evaluate("result")), approvals(shop, intent)) == ("succeeded", [True])
+
+
+def test_a_refusal_after_a_lost_answer_is_not_taken_for_a_failure(page, form, shop):
+    revoked = {"error": {"type": "invalid_request_error", "code": "api_key_expired", "message": "Revoked."}}
+    headers = {"Access-Control-Allow-Origin": "*"}
+    page.route(CONFIRM, lambda route: route.fulfill(status=401, json=revoked, headers=headers))
+    page.route(CONFIRM, lambda route: (route.fetch(), route.abort()), times=1)
+    form.fill()
+    assert (status_of(confirm(page, intent := shop.create())), approvals(shop, intent)) == ("succeeded", [True])
+
+
+def test_a_buyer_who_cannot_pay_this_intent_is_told_what_to_do_and_sees_no_id(page, form, shop):
+    worn_out, canceled = shop.create(currency="inr"), shop.intents.cancel(shop.create(currency="inr").id)
+    for _ in range(10):
+        shop.confirm_in_browser(worn_out, payment_method="pm_card_chargeDeclined")
+    order = {"currency": "inr", "order_reference": f"after {worn_out.id}"}
+    second = shop.create(**order)
+    shop.pay(**order)
+    form.fill()
+    for intent, kind, advice in (
+        (worn_out, "card_error", "start the checkout again"),
+        (canceled, "card_error", "start the checkout again"),
+        (second, "pending", "Do not pay again"),
+    ):
+        for options in ("{card}", "{upi: true}"):
+            error = confirm(page, intent, options)["error"]
+            assert (error["type"], advice in error["message"], "_" in error["message"]) == (kind, True, False), error
+
+
 def test_a_developers_mistake_throws_and_names_its_cause(page, form, shop):
     secret = json.dumps(shop.create().client_secret)
     for call, cause in {
