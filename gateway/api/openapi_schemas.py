@@ -9,9 +9,10 @@ from msgspec import UNSET, Struct
 from gateway.api.presenter import EMPTY_LISTS, EXPANDABLE, SOURCES
 from gateway.core.params import MAX_LIST_ITEMS
 from gateway.webhooks.event_types import TYPES
-from gateway.wire import shapes
+from gateway.wire import catalog_shapes, shapes
 from gateway.wire.accounts import BankAccount
 from gateway.wire.balance_shapes import BalanceTransaction
+from gateway.wire.checkout_shapes import CheckoutSession
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
 from gateway.wire.payouts import Payout
 from gateway.wire.render import UNUSED_EVIDENCE
@@ -25,6 +26,8 @@ _AMOUNT = "In the currency's smallest unit, as at Stripe: 1099 is $10.99, or ¥1
 _ANSWERS: tuple[type[Struct], ...] = (
     *(shapes.PaymentIntent, shapes.SetupIntent, shapes.BrowserPaymentIntent, shapes.BrowserSetupIntent),
     *(BalanceTransaction, Payout, BankAccount, shapes.SetupAttempt),
+    *(CheckoutSession, catalog_shapes.LineItem, catalog_shapes.Price),
+    *(catalog_shapes.Product, catalog_shapes.DeletedProduct),
     *(shapes.Charge, shapes.Refund, shapes.Dispute, shapes.Customer, shapes.DeletedCustomer, shapes.PaymentMethod),
 )
 
@@ -41,6 +44,9 @@ _MEANINGS = {
     "starting_after": "The last id of a page, to get the older objects that follow it.",
     "ending_before": "The first id of a page, to get the newer objects that precede it.",
     "return_url": "Where the buyer comes back to after 3-D Secure.",
+    "success_url": "Where the buyer goes when done. `{CHECKOUT_SESSION_ID}` in it becomes the session's id.",
+    "payment_status": "`paid` only while the money is captured. Ship on this, and not on `status`.",
+    "unit_amount": _AMOUNT,
     "off_session": "The buyer is absent, so a payment that needs them is declined.",
     "object_id": "The id of `data.object`.",
     "seq": "Counts the events of one object from 1, without gaps.",
@@ -64,16 +70,17 @@ def name_of(kind: str) -> str:
 
 
 def retrieved(kind: str) -> list[Schema]:
-    """What an id of this kind can stand for. Only a customer is still found once it is deleted."""
+    """What an id of this kind can stand for. Only a customer or a product is still found once it is deleted."""
     if kind == "source":
         return [ref(name_of(each)) for each in SOURCES]
-    return [ref(name_of(kind)), *([ref("DeletedCustomer")] if kind == "customer" else [])]
+    return [ref(name_of(kind)), *([ref(f"Deleted{name_of(kind)}")] if kind in ("customer", "product") else [])]
 
 
 def list_of(kind: str) -> Schema:
+    order = "In the order in which they were sent." if kind == "line_item" else "Newest first."
     fields: dict[str, Schema] = {
         "object": {"enum": ["list"]},
-        "data": {"type": "array", "items": ref(name_of(kind)), "description": "Newest first."},
+        "data": {"type": "array", "items": ref(name_of(kind)), "description": order},
         "has_more": {"type": "boolean"},
         "url": _TEXT,
     }
@@ -90,7 +97,8 @@ def request_schemas(types: Iterable[type[Struct]]) -> dict[str, Schema]:
                 field["minLength"] = 1  # an empty string unsets, and this field cannot be unset
             if field.get("type") == "array":
                 field.setdefault("maxItems", MAX_LIST_ITEMS)
-            if name == "return_url":  # the parser's pattern is case-blind, which JSON Schema cannot write
+            if name in ("return_url", "success_url", "cancel_url"):
+                # the parser's pattern is case-blind, which JSON Schema cannot write
                 field["anyOf"][0]["pattern"] = "^[A-Za-z][A-Za-z0-9+.-]*://[!-~]+$"
             if name == "metadata":
                 field["description"] = f"Merged into what is there, up to {MAX_METADATA_KEYS} keys. Null removes."
@@ -113,7 +121,7 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
             if name not in fields:
                 added = list_of(target) if target else ref("EmptyList") if name in EMPTY_LISTS else _NULL
                 fields[name] = added | {"description": "There only when expanded."}
-            elif target in (*shapes.PREFIXES, "source", "setup_attempt", "bank_account"):
+            elif target in (*shapes.PREFIXES, "source", "setup_attempt", "bank_account", "line_item"):
                 expanded = [list_of(target)] if name == f"{target}s" else retrieved(target)
                 plain = fields[name].get("anyOf", [fields[name]])
                 fields[name] = any_of(*plain, *expanded) | {"description": "An object if `expand` names it."}
@@ -122,7 +130,8 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
     schemas["Dispute"]["properties"]["evidence"] = _object(evidence, evidence)
     schemas["Decline"]["properties"]["payment_method"] = ref("PaymentMethod")
     schemas["Event"]["properties"]["type"] = {"type": "string", "enum": sorted(TYPES)}
-    subjects = [kind for kind in shapes.PREFIXES if any(name.split(".")[-2] == kind for name in TYPES)]
+    families = {name.replace("checkout.", "checkout_").split(".")[-2] for name in TYPES}
+    subjects = [kind for kind in shapes.PREFIXES if kind in families]
     schemas["EventData"]["properties"]["object"] = any_of(*(each for kind in subjects for each in retrieved(kind)))
     schemas["Error"] = _error(schemas["Decline"]["properties"])
     return {name: _explained(schema) for name, schema in schemas.items()}

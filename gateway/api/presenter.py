@@ -14,19 +14,26 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
 from gateway.events.books_records import Payout
+from gateway.events.catalog import LineItem, Price, Product
 from gateway.events.objects import Customer, Intent, PaymentMethod, State, Status
 from gateway.events.records import Payment
 from gateway.events.statement_line import StatementLine
 from gateway.merchants.credentials import Credential
 from gateway.payments import queries
+from gateway.payments.checkout_sessions import list_line_items
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import Caller
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.payments.queries import ApiObject
+from gateway.payments.rules.sessions import session_of
 from gateway.wire import shapes
 from gateway.wire.accounts import BankAccount
 from gateway.wire.balance_shapes import render_balance_transaction
+from gateway.wire.catalog_shapes import render_line_item, render_price, render_product
+from gateway.wire.checkout_params import MAX_LINE_ITEMS
+from gateway.wire.checkout_shapes import render_session
 from gateway.wire.declines import code_and_message, describe_failure
+from gateway.wire.params import Paging
 from gateway.wire.payouts import render_payout
 from gateway.wire.render import Renderer
 
@@ -37,7 +44,7 @@ REFUNDS_SHOWN = 10
 EMBEDDED_LISTS = ("charges", "refunds")
 EMPTY_LISTS = ("sources", "subscriptions", "tax_ids")  # of a customer
 
-_ITEMS = re.compile(rf"\b({'|'.join(EMBEDDED_LISTS)})\.data\b")
+_ITEMS = re.compile(rf"\b({'|'.join(EMBEDDED_LISTS)}|line_items)\.data\b")
 
 # What each field can be expanded to. None is a field that shops ask to expand and that has no more to show here, at any
 # depth. It stays as it is, and if the object lacks it, it is null or an empty list.
@@ -72,6 +79,13 @@ EXPANDABLE: dict[str, dict[str, str | None]] = {
     | dict.fromkeys(EMPTY_LISTS),
     "invoice_settings": {"default_payment_method": "payment_method"},
     "payment_method": {"customer": "customer", "billing_details": None, "card": None},
+    "checkout_session": {"customer": "customer", "payment_intent": "payment_intent", "setup_intent": "setup_intent"}
+    | {"line_items": "line_item"}
+    | dict.fromkeys(("subscription", "invoice", "payment_link", "discounts", "total_details", "customer_details"))
+    | dict.fromkeys(("shipping_cost", "shipping_options", "collected_information")),
+    "line_item": {"price": "price", "discounts": None, "taxes": None},
+    "product": {"default_price": "price", "tax_code": None},
+    "price": {"product": "product", "currency_options": None, "tiers": None},
     "event": {},
     "webhook_endpoint": {},
     "webhook_attempt": {},
@@ -142,7 +156,16 @@ class Presenter:
             return self._render.customer(subject)
         if isinstance(subject, PaymentMethod):
             return self._render.payment_method(subject)
+        if isinstance(subject, Product):
+            return render_product(subject, self._render.livemode)
+        if isinstance(subject, Price):
+            return render_price(subject, self._render.livemode)
+        if isinstance(subject, LineItem):
+            return render_line_item(subject, self._render.livemode)
         assert isinstance(subject, Payment)
+        if kind == "checkout_session":
+            url = self._secrets.checkout_url(session_of(subject).id)
+            return render_session(subject.intent, url, self._render.livemode)
         if kind == "charge":
             charge = self._render.charge(subject.intent, subject.operation(part_id))
             if charge.disputed and charge.dispute is None:  # stored by the first release
@@ -174,6 +197,12 @@ class Presenter:
                     shown.setdefault(field, empty)
             elif field in EMBEDDED_LISTS and isinstance(subject, Payment):
                 shown[field] = await self._embedded_list(caller, target, subject, part_id, inner, changing)
+            elif target == "line_item":
+                page = await list_line_items(caller, shown["id"], Paging(limit=MAX_LINE_ITEMS))
+                url = f"/v1/checkout/sessions/{shown['id']}/line_items"
+                shown[field] = await self.listed(caller, target, page, url, inner)
+            elif isinstance(subject, LineItem):
+                shown[field] = await self.expanded(caller, target, subject.price, "", inner)
             elif target == "bank_account":
                 shown[field] = BankAccount(id=shown[field], account=caller.merchant.id, currency=shown["currency"])
             elif field == "invoice_settings" and inner and (settings := shown.get(field)):
@@ -184,7 +213,7 @@ class Presenter:
                         caller, "payment_method", method, "", deeper
                     )
             elif isinstance(target_id, str):
-                owner = subject
+                owner: ApiObject = subject
                 if target == "source":
                     target = next((each for each in SOURCES if target_id.startswith(shapes.PREFIXES[each])), None)
                     if target is None:
@@ -197,7 +226,7 @@ class Presenter:
                     owner = await self._balances.line(caller, target_id)
                 elif target == "balance_transaction" and isinstance(subject, Payment):
                     owner = await self._balances.line_of(caller, subject, part_id, target_id, changing)
-                elif target in ("customer", "payment_method"):
+                elif target in ("customer", "payment_method", "product", "price"):
                     owner = await queries.find(caller, target, target_id)
                 shown[field] = await self.expanded(caller, target, owner, target_id, inner, changing)
         return shown

@@ -9,6 +9,7 @@ from typing import Literal
 from gateway.api.admission import Admission
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.buyer_pages import BuyerPages
+from gateway.api.checkout_endpoints import checkout_routes
 from gateway.api.cors import merchant_routes
 from gateway.api.endpoints import (
     account_routes,
@@ -36,6 +37,8 @@ from gateway.keys import open_keyring
 from gateway.merchants.directory import REFRESH_S, Directory
 from gateway.payments.authorizations import Authorizations
 from gateway.payments.bootstrap import open_engine
+from gateway.payments.catalog import Catalog
+from gateway.payments.checkout_sessions import CheckoutSessions
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.engine import PaymentEngine
@@ -84,6 +87,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         table = endpoints(Authorizations(engine, customers, router, secrets), modifications, customers)
         table += charge_refund_routes(modifications) + account_routes()
         table += status_routes(renderer) + balance_routes(balances) + payout_routes(payouts)
+        catalog = Catalog(engine)
+        table += checkout_routes(CheckoutSessions(engine, customers, catalog), catalog)
         table += webhook_routes(WebhookHandlers(signing.SigningSecrets(keyring), engine.clock, settings.mode))
         public = dispatch(
             [

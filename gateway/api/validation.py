@@ -11,6 +11,7 @@ from gateway.merchants.credentials import Credential
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import CARDS_GO_TO_THE_CDE
 from gateway.wire import params as wire
+from gateway.wire.checkout_params import explain_unknown
 from gateway.wire.shapes import PREFIXES
 from hotpath import holds_card_number
 
@@ -46,7 +47,10 @@ def read_params(
         _refuse_unhonoured(fields, schema)
     if holds_card_number(fields):
         lookalikes = refuse_card_numbers(fields)
-    params = parse_params(fields, schema)
+    try:
+        params = parse_params(fields, schema)
+    except Refusal as refusal:
+        raise explain_unknown(refusal) from None
     if endpoint.method == "GET":
         for name in sorted(fields.keys() - _CURSORS):
             _refuse_blank(name, fields[name])

@@ -15,6 +15,7 @@ from hotpath import find_card_numbers
 # The fields, at any depth, that hold a merchant's own ids. A return URL usually names the order.
 REFERENCE_FIELDS = frozenset(
     {"order_reference", "metadata", "return_url", "tracking_number", "shipping_tracking_number"}
+    | {"client_reference_id", "success_url", "cancel_url", "image", "images", "url", "lookup_key", "lookup_keys"}
 )
 MAX_DEPTH = 128  # levels of containers, as for the compiled search
 NEARBY_WORDS = 4  # on each side of a number

@@ -198,6 +198,14 @@ class CheckoutSession(StoredStruct, frozen=True):
             return "open"
         return "expired" if self.stage is SessionStage.EXPIRED else "complete"
 
+    @property
+    def buyers_email(self) -> str | None:
+        return self.email or (self.buyer or {}).get("email")
+
+    def takes_attempts(self, at_ms: int) -> bool:
+        """Past its time it starts no attempt, though it stays open until one that has begun is over."""
+        return self.stage is SessionStage.OPEN and at_ms < self.expires_ms
+
 
 class Intent(StoredStruct, frozen=True):
     """A payment intent or, with an id in `seti_` and no amount, a setup intent."""

@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from gateway.events.catalog import Cart, Price, Product
 from gateway.events.compression import unpack
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, StoredStruct
 
@@ -73,6 +74,11 @@ class Signal(StrEnum):
     DISPUTE_ANSWER_FAILED = "dispute_answer_failed"
     DISPUTE_WON = "dispute_won"
     DISPUTE_LOST = "dispute_lost"
+    SESSION_CLOSED = "session_closed"  # its Checkout Session can take no more attempts, so the intent is canceled
+    SESSION_EXPIRED = "session_expired"
+    SESSION_COMPLETED = "session_completed"
+    SESSION_SUCCEEDED = "session_succeeded"  # it had completed with no outcome
+    SESSION_FAILED = "session_failed"
     PARKED = "parked"
     AGREED = "agreed"
     IGNORED_TRANSITION = "ignored_transition"
@@ -110,7 +116,21 @@ class MethodRecord(BaseRecord, frozen=True, tag="payment_method"):
     subject: PaymentMethod
 
 
-Record = PaymentRecord | CustomerRecord | MethodRecord
+class ProductRecord(BaseRecord, frozen=True, tag="product"):
+    change: Literal["created", "updated", "deleted"]
+    subject: Product
+
+
+class PriceRecord(BaseRecord, frozen=True, tag="price"):
+    change: Literal["created", "updated"]
+    subject: Price
+
+
+class CartRecord(BaseRecord, frozen=True, tag="cart"):
+    subject: Cart
+
+
+Record = PaymentRecord | CustomerRecord | MethodRecord | ProductRecord | PriceRecord | CartRecord
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
 
 

@@ -13,6 +13,7 @@ from gateway.core.ids import first_id_at, shard_of
 from gateway.events.objects import Intent, Operation, Status
 from gateway.events.records import Payment
 from gateway.inspection.stores import Stores
+from gateway.payments.rules.sessions import intent_ids_of
 from gateway.payments.store.current import CURRENT, decode_current
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
@@ -159,6 +160,8 @@ async def _intents_by_id(stores: Stores, term: str) -> tuple[list[str], list[str
     """By one of our ids, or else by the provider's, which only the matcher has an index of."""
     if (number := shard_of(term)) is not None and term.startswith("pi_"):
         return [term], []
+    if number is not None and term.startswith("cs_"):
+        return [intent_ids_of(term)[0]], []
     intents: list[str] = []
     store = stores.shards[number] if number is not None and number < len(stores.shards) else None
     try:

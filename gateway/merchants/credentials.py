@@ -16,6 +16,7 @@ KeyKind = Literal["secret", "publishable"]
 RESOURCES = (
     *("payment_intents", "setup_intents", "charges", "refunds", "disputes", "customers", "payment_methods"),
     *("accounts", "balance", "balance_transactions", "payouts"),
+    *("checkout_sessions", "products", "prices"),
     *("events", "webhook_endpoints", "webhook_attempts"),
 )
 CARD_ENTRY_SCOPE = "payment_methods:write"  # a publishable key's only scope: it may enter a card with no intent

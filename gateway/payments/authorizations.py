@@ -23,7 +23,7 @@ from gateway.payments.customers import Customers
 from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.lifecycle import Cause, IntentRefusal, require
 from gateway.payments.routing.router import Router
-from gateway.payments.rules import attempts, confirmations, intents, replacements
+from gateway.payments.rules import attempts, confirmations, intents, replacements, sessions
 from gateway.payments.rules.attempts import ConfirmOptions, Route
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken, method_of
@@ -110,6 +110,8 @@ class Authorizations:
     def _edited_for_confirm(self, before: Payment, params: Confirm, cause: Cause) -> Payment | None:
         """The intent with the request's edits, or None if a browser has nothing to confirm it with."""
         if not isinstance(params, wire.BrowserConfirm):
+            if before.intent.session is not None:
+                raise sessions.belongs_to_session(before.intent, "Only the buyer can confirm it, at the session's url.")
             attempts.check_confirmable(before, self._engine.limits)
             return intents.edit(before, params, cause)
         fixed = before.intent.payment_method
@@ -119,6 +121,7 @@ class Authorizations:
         confirmations.check_browser_may_confirm(before.intent)
         if fixed and offered and offered != fixed:
             raise invalid("payment_method", "left out, because the merchant has already chosen it")
+        sessions.require_payable(before.intent, cause.at_ms)
         attempts.check_confirmable(before, self._engine.limits)
         return intents.add_buyers_details(before, params, cause)
 

@@ -16,11 +16,11 @@ from gateway.core.ids import shard_of
 from gateway.core.logs import log
 from gateway.core.settings import Settings
 from gateway.events.objects import OPEN_STATES, Operation
-from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Source
+from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Signal, Source
 from gateway.merchants.merchant import Merchant
 from gateway.payments.cde import CdeClient, call_for
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import customers, outcomes
+from gateway.payments.rules import customers, outcomes, sessions
 from gateway.payments.rules.operations import latest_attempt
 from gateway.payments.store.current import earlier_parts
 from gateway.payments.store.shard import Shard, StaleVersion
@@ -123,6 +123,8 @@ class PaymentEngine:
         also: tuple[Record, ...] = (),
     ) -> Payment:
         """Commits `after` as the next version. Raises StaleVersion if `before` is no longer the latest."""
+        if after.intent.session is not None:
+            after, also = await self._follow_session(shard, before, after, cause, also)
         if before.intent.seq and cause.source is _REQUEST and len(after.operations) > len(before.operations):
             await shard.blocks.require_none(before.intent, after.operations[-1])
         operations, pending_since_ms = [], None
@@ -159,6 +161,17 @@ class PaymentEngine:
             _IGNORED.labels(cause.source).inc()
             log.warning("ignored_transition", intent=intent.id, source=cause.source, note=after.note)
         return committed
+
+    async def _follow_session(
+        self, shard: Shard, before: Payment, after: Payment, cause: Cause, also: tuple[Record, ...]
+    ) -> tuple[Payment, tuple[Record, ...]]:
+        after = sessions.follow(before, after, cause, self.limits)
+        if Signal.SESSION_COMPLETED not in after.signals:
+            return after, also
+        intent = after.intent
+        customer = await shard.customer(intent.merchant, intent.customer) if intent.customer else None
+        after, record = sessions.record_buyer(after, customer, cause)
+        return after, (*also, record) if record else also
 
     async def _save_card(self, shard: Shard, payment: Payment, cause: Cause) -> tuple[MethodRecord, ...]:
         attempt = latest_attempt(payment)

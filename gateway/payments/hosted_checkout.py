@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gateway.core.ids import shard_of
 from gateway.events.catalog import Cart, LineItem
-from gateway.events.objects import CheckoutSession, SessionStage
+from gateway.events.objects import CheckoutSession
 from gateway.events.records import Payment
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import PaymentEngine
@@ -33,8 +33,7 @@ class HostedCheckout(Struct, frozen=True):
         return self._with_id(self.session.cancel_url)
 
     def takes_attempts(self, now_ms: int) -> bool:
-        """Past its time it starts no attempt, though it stays open until one that has begun is over."""
-        return self.session.stage is SessionStage.OPEN and now_ms < self.session.expires_ms
+        return self.session.takes_attempts(now_ms)
 
     def _with_id(self, url: str | None) -> str | None:
         return url and url.replace(SESSION_ID_PLACEHOLDER, self.session.id)

@@ -124,6 +124,12 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.DISPUTE_ANSWER_FAILED, (SUCCEEDED,), SAME, _PROVIDER),
     (Signal.DISPUTE_WON, (SUCCEEDED,), SAME, _PROVIDER),
     (Signal.DISPUTE_LOST, (SUCCEEDED,), SAME, _PROVIDER),
+    # Checkout Sessions. One expires only once its intent is canceled, and so can never be paid.
+    (Signal.SESSION_CLOSED, (NEW, READY), CANCELED, (*_PROVIDER, Source.EXPIRY)),
+    (Signal.SESSION_EXPIRED, (CANCELED,), SAME, (*_PROVIDER, Source.EXPIRY, Source.REQUEST)),
+    (Signal.SESSION_COMPLETED, (PROCESSING, HELD, SUCCEEDED), SAME, (*_PROVIDER, Source.EXPIRY)),
+    (Signal.SESSION_SUCCEEDED, (HELD, SUCCEEDED), SAME, _PROVIDER),
+    (Signal.SESSION_FAILED, (CANCELED,), SAME, (*_PROVIDER, Source.EXPIRY)),
     # Results that change nothing, and are still recorded
     (Signal.AGREED, _ANY, SAME, _PROVIDER),
     (Signal.IGNORED_TRANSITION, _ANY, SAME, (*_PROVIDER, Source.EXPIRY)),
@@ -159,6 +165,9 @@ class Cause(Struct, frozen=True, gc=False):
     request: str | None = None
     idempotency_key: str | None = None
     evidence: str | None = None
+
+    def record_fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("source", "at_ms", "request", "idempotency_key", "evidence")}
 
 
 def allows(payment: Payment, signal: Signal, source: Source) -> bool:

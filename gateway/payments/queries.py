@@ -9,6 +9,7 @@ from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.params import invalid
 from gateway.events.books_records import Payout
+from gateway.events.catalog import LineItem, Price, Product
 from gateway.events.objects import Dispute, Operation
 from gateway.events.statement_line import StatementLine
 from gateway.payments.engine import Caller
@@ -19,7 +20,7 @@ from gateway.wire import params as wire
 from gateway.wire.pagination import PageWindow, window_for
 from gateway.wire.shapes import PREFIXES
 
-ApiObject = CurrentObject | StatementLine | Payout
+ApiObject = CurrentObject | LineItem | StatementLine | Payout
 
 _PARTS = ("charge", "refund", "dispute")
 _TABLES: dict[str, Table] = {
@@ -59,6 +60,10 @@ async def _read(caller: Caller, kind: str, owner_id: str) -> ApiObject | None:
         return await caller.shard.customer(caller.merchant.id, owner_id)
     if kind == "payment_method":
         return await caller.shard.method(caller.merchant.id, owner_id)
+    if kind == "product":
+        return await caller.shard.owned(Product, caller.merchant.id, owner_id)
+    if kind == "price":
+        return await caller.shard.owned(Price, caller.merchant.id, owner_id)
     return await caller.shard.payment(caller.merchant.id, owner_id)
 
 

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from adapters.vocabulary import Step
 from gateway.events.objects import Dispute, Operation, State, Status
-from gateway.events.records import CustomerRecord, PaymentRecord, Record, Signal
-from gateway.webhooks.render import ObjectView
+from gateway.events.records import CartRecord, MethodRecord, PaymentRecord, PriceRecord, ProductRecord, Record, Signal
+from gateway.webhooks.objects import NO_EXTRA
+from gateway.webhooks.render import SESSION_EVENTS, ObjectView, object_of
 from gateway.webhooks.seq_floors import SeqFloor
 from gateway.wire.render import Renderer
 
@@ -52,6 +53,11 @@ EVENTS_BY_SIGNAL: Mapping[Signal, tuple[str, ...]] = {
     Signal.DISPUTE_OPENED: ("charge.dispute.created",),
     Signal.DISPUTE_WON: ("charge.dispute.closed",),
     Signal.DISPUTE_LOST: ("charge.dispute.closed",),
+    Signal.SESSION_CLOSED: ("intent.canceled",),
+    Signal.SESSION_EXPIRED: ("checkout.session.expired",),
+    Signal.SESSION_COMPLETED: ("checkout.session.completed",),
+    Signal.SESSION_SUCCEEDED: ("checkout.session.async_payment_succeeded",),
+    Signal.SESSION_FAILED: ("checkout.session.async_payment_failed",),
     # Edits, which `.updated` covers
     **dict.fromkeys((Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_SET, Signal.METHOD_CLEARED), ()),
     **dict.fromkeys((Signal.REFUND_DESCRIBED, Signal.REFUND_REOPENED, Signal.DISPUTE_DESCRIBED), ()),
@@ -94,7 +100,7 @@ class DerivedEvent(Struct, frozen=True, gc=False):
 
 
 class EventTimeline:
-    """What has been emitted so far for one payment, customer or payment method. Apply every record, in order."""
+    """What has been emitted so far for one payment or other object. Apply every record, in order."""
 
     __slots__ = ("_disputes", "_events", "_floor", "_operations", "_paid", "_refunded", "_seqs", "_shown", "in_flight")
 
@@ -120,10 +126,14 @@ class EventTimeline:
         if isinstance(record, PaymentRecord):
             self._apply_payment(record)
             return self._events
+        if isinstance(record, CartRecord) or (
+            isinstance(record, ProductRecord | PriceRecord) and record.subject.inline
+        ):
+            return self._events
         subject = record.subject
         if record.change == "updated":
             self._emit_if_changed(f"{record.__struct_config__.tag}.updated", subject.id, ObjectView(record))
-        elif isinstance(record, CustomerRecord) or record.change != "created":
+        elif not isinstance(record, MethodRecord) or record.change != "created":
             self._emit(f"{record.__struct_config__.tag}.{record.change}", subject.id, ObjectView(record))
         else:
             self._shown[subject.id] = ObjectView(record)  # as at Stripe, entering a card is no event
@@ -143,11 +153,12 @@ class EventTimeline:
                     continue
                 if name in _INTENT_TYPES:
                     self._emit_for_intent(name, _INTENT_TYPES[name][is_setup], record)
-                elif is_setup:
-                    continue
                 elif name in _CHARGE_STATES:
-                    self._emit_for_attempts(name, record)
-                else:
+                    if not is_setup:
+                        self._emit_for_attempts(name, record)
+                elif name.startswith(SESSION_EVENTS):
+                    self._emit(name, object_of(record, name, NO_EXTRA), ObjectView(record, as_session=True))
+                elif not is_setup:
                     for object_id, view in self._parts_for(name, record):
                         self._emit_for_part(name, object_id, view)
         self._emit_updates(record)

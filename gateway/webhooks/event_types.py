@@ -32,6 +32,9 @@ TYPES = (
     *("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED),
     *_family("charge", "refund.updated dispute.funds_withdrawn dispute.funds_reinstated"),
     *(PAYOUT_RECONCILED, BALANCE_AVAILABLE),
+    *_family("checkout.session", "completed async_payment_succeeded async_payment_failed expired"),
+    *_family("product", "created updated deleted"),
+    *_family("price", "created updated"),
 )
 CODES = {name: code for code, name in enumerate(TYPES)}
 MAX_TYPES = 256  # `log_events.list` is a merchant's number times this, plus a type's code

@@ -63,6 +63,8 @@ async def histories(shard: Database, owners: Iterable[str], through: int = _LOG_
             history.records.append(record)
             if isinstance(record, PaymentRecord):
                 object_ids.update([each.id for each in record.operations + record.disputes])
+                if record.intent.session:
+                    object_ids.add(record.intent.session.id)
             for micros, entropy, in_list, seq, extra in events:
                 event_id, event_type = pack_id(PREFIX, micros, number, entropy), type_in(in_list)
                 object_id = object_of(record, event_type, decode_extra(extra))

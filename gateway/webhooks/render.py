@@ -7,12 +7,16 @@ from msgspec.structs import replace
 
 from gateway.core.ids import created_ms
 from gateway.events.objects import Dispute, Intent, Operation, Status
-from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, Record
+from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, PriceRecord, ProductRecord, Record
 from gateway.webhooks.objects import NO_EXTRA, DeliveryAttempt, Endpoint, EventExtra
 from gateway.webhooks.older_lists import with_lists
 from gateway.wire import webhook_shapes as shapes
 from gateway.wire.api_versions import CURRENT_VERSION, embeds_lists, version_in
+from gateway.wire.catalog_shapes import render_price, render_product
+from gateway.wire.checkout_shapes import render_session
 from gateway.wire.render import Renderer
+
+SESSION_EVENTS = "checkout.session."
 
 
 class ObjectView(Struct, frozen=True, gc=False):
@@ -22,13 +26,14 @@ class ObjectView(Struct, frozen=True, gc=False):
     attempt: Operation | None = None
     part: Operation | Dispute | None = None  # a refund or a dispute of that attempt
     as_created: bool = False
+    as_session: bool = False
 
     def shape(self, render: Renderer) -> Any:
         record, attempt, part = self.record, self.attempt, self.part
-        if isinstance(record, CustomerRecord):
-            return render.customer(record.subject)
-        if isinstance(record, MethodRecord):
-            return render.payment_method(record.subject)
+        if not isinstance(record, PaymentRecord):
+            return _subject_shape(record, render)
+        if self.as_session:
+            return render_session(record.intent, None, render.livemode)
         if attempt is None:
             return render.intent(_before_any_attempt(record.intent) if self.as_created else record.intent, None)
         if part is None:
@@ -52,11 +57,24 @@ class ObjectView(Struct, frozen=True, gc=False):
         return None if extra == NO_EXTRA else extra
 
 
+def _subject_shape(record: Record, render: Renderer) -> Any:
+    if isinstance(record, CustomerRecord):
+        return render.customer(record.subject)
+    if isinstance(record, MethodRecord):
+        return render.payment_method(record.subject)
+    if isinstance(record, ProductRecord):
+        return render_product(replace(record.subject, deleted=False), render.livemode)  # as it was, as at Stripe
+    assert isinstance(record, PriceRecord)  # a cart has no events
+    return render_price(record.subject, render.livemode)
+
+
 def object_of(record: Record, event_type: str, extra: EventExtra) -> str:
     """The id of the object that an event shows. Stored events rely on this rule, so it cannot change."""
     if extra.object_id:
         return extra.object_id
     if isinstance(record, PaymentRecord):
+        if record.intent.session and event_type.startswith(SESSION_EVENTS):
+            return record.intent.session.id
         if event_type.startswith("charge.dispute."):
             if record.disputes:
                 return record.disputes[0].id
@@ -68,6 +86,8 @@ def object_of(record: Record, event_type: str, extra: EventExtra) -> str:
 def view_of(record: Record, event_type: str, object_id: str, extra: EventExtra) -> ObjectView:
     if not isinstance(record, PaymentRecord) or object_id == record.intent.id:
         return ObjectView(record, as_created=event_type.endswith(".created"))
+    if event_type.startswith(SESSION_EVENTS):
+        return ObjectView(record, as_session=True)
     operations = {each.id: each for each in (*record.operations, *extra.operations)}
     part = operations.get(object_id) or extra.dispute or next(d for d in record.disputes if d.id == object_id)
     if isinstance(part, Operation) and part.attempt is None:

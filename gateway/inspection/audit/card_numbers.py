@@ -40,7 +40,7 @@ async def no_card_numbers(store: Database) -> AsyncIterator[Finding]:
 
 
 def _holds_card(column: str, content: object) -> bool:
-    if column == "order_key":  # a merchant's id, and then its reference
+    if column in ("order_key", "lookup_key"):  # a merchant's id, and then its reference
         column, content = "order_reference", str(content).partition(" ")[2]
     suspects = list(find_suspect_numbers(column, content))
     if any(each.is_card for each in suspects):

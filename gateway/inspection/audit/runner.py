@@ -63,6 +63,7 @@ def list_checks(stores: Stores) -> Iterator[AuditCheck]:
         yield AuditCheck("objects", shard.name, payments.objects_follow_their_records(shard, number))
         yield AuditCheck("stray rows", shard.name, payments.rows_have_records(shard))
         yield AuditCheck("orders", shard.name, payments.orders_are_paid_once(shard))
+        yield AuditCheck("checkout sessions", shard.name, payments.sessions_cost_their_items(shard))
         yield AuditCheck("idempotency keys", shard.name, payments.keys_have_answers(shard))
         yield AuditCheck("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
         yield AuditCheck("shard map", shard.name, payments.merchants_are_on_their_shard(shard, number, control))

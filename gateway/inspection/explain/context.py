@@ -8,6 +8,7 @@ from gateway.events.records import Payment, PaymentRecord
 from gateway.inspection.stores import Stores
 from gateway.payments.checks.records import latest
 from gateway.payments.checks.stored import read_histories
+from gateway.payments.rules.sessions import intent_ids_of
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 
@@ -40,7 +41,8 @@ async def load_payment(stores: Stores, any_id: str) -> PaymentContext:
         raise no_such("payment", any_id)
     shard = stores.shards[number]
     owner = await Shard(number, shard, stores.settings.payments.first_inquiry_s).owner_of(any_id)
-    found = await read_histories(shard, [owner[1] if owner else any_id])
+    candidates = intent_ids_of(any_id) if any_id.startswith("cs_") else [owner[1] if owner else any_id]
+    found = await read_histories(shard, candidates)
     if not found:
         raise no_such("payment", any_id)
     [history] = found

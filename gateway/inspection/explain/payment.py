@@ -7,6 +7,8 @@ from gateway.events.objects import OPEN_STATES, Dispute, Operation
 from gateway.events.records import PaymentRecord, Source
 from gateway.inspection.explain.context import PaymentContext, ReportSection
 from gateway.payments.rules.confirmations import is_awaited
+from gateway.payments.rules.expiry import expiry_due_ms
+from gateway.wire.checkout_shapes import payment_status
 
 _CALLBACKS = """
 SELECT hash, provider, received_ms, state FROM callbacks WHERE hash = ANY($1::text[]) ORDER BY received_ms
@@ -22,6 +24,8 @@ async def summary_section(context: PaymentContext) -> ReportSection:
         facts["collections"] = f"account {debt.account}, period {debt.period}"
     if intent.manual_confirmation:
         facts["confirmation"] = "manual, awaiting the second confirm" if is_awaited(context.payment) else "manual"
+    if session := intent.session:
+        facts["checkout_session"] = f"{session.id}, {session.status} and {payment_status(intent, session)}"
     headline = f"{intent.id}  {intent.status}"
     if not intent.is_setup:
         asked, received = (format_money(each, intent.currency) for each in (intent.amount, intent.amount_received))
@@ -83,7 +87,8 @@ async def pending_section(context: PaymentContext) -> ReportSection:
     # The timer also runs for a provider that takes no inquiries, but then it asks nothing.
     asked = [each for each in waiting if each.provider in providers and providers[each.provider].inquiry]
     next_inquiry = iso(context.inquire_at_ms) if asked and context.inquire_at_ms else None
-    expires = iso(intent.expires_ms) if context.expire_at_ms and intent.expires_ms else None
+    expires_ms = intent.expires_ms or expiry_due_ms(intent)
+    expires = iso(expires_ms) if context.expire_at_ms and expires_ms else None
     lines = []
     for each in waiting:
         plan = "it waits for a callback or a settlement file, as its provider cannot be asked"
@@ -91,9 +96,8 @@ async def pending_section(context: PaymentContext) -> ReportSection:
             plan = f"{each.provider} will next be asked at {next_inquiry}" if next_inquiry else "it has no timer"
         lines.append(f"{each.kind} {each.id} is {each.state}; {plan}")
     if expires:
-        lines.append(
-            f"{'The action asked of the buyer' if intent.action else 'The authorization'} expires at {expires}"
-        )
+        what = "The action asked of the buyer" if intent.action else "The authorization"
+        lines.append(f"{what if intent.expires_ms else 'The Checkout Session'} expires at {expires}")
     lines += [
         f"News of dispute {notice.provider_ref} ({notice.status}) waits for the money" for notice in intent.parked
     ]

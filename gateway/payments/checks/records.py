@@ -7,13 +7,31 @@ from collections.abc import Iterator, Sequence
 
 from adapters.vocabulary import Step
 from gateway.core.findings import Finding
-from gateway.events.objects import OPEN_STATES, Operation, State, Status
-from gateway.events.records import Payment, PaymentRecord, Signal, payment_versions
+from gateway.events.objects import OPEN_STATES, Intent, Operation, SessionStage, State, Status
+from gateway.events.records import Payment, PaymentRecord, Signal, Source, payment_versions
 from gateway.payments.lifecycle import TRANSITIONS
 
 _DECIDING = (Step.AUTHORIZE, Step.CAPTURE, Step.VOID)  # the operations on which a status waits
 _FIXED = ("kind", "amount", "currency", "provider", "attempt")
 _REOPENINGS = frozenset({Signal.CAPTURE_REOPENED, Signal.REFUND_REOPENED})
+_STARTABLE = (Status.REQUIRES_PAYMENT_METHOD, Status.REQUIRES_CONFIRMATION)
+_UNDECIDED = (Status.PROCESSING, Status.REQUIRES_ACTION)
+_SESSION_STATUSES = {  # that the intent may have at each stage
+    SessionStage.OPEN: (*_STARTABLE, *_UNDECIDED),
+    SessionStage.AWAITING: _UNDECIDED,
+    SessionStage.COMPLETE: (Status.SUCCEEDED, Status.REQUIRES_CAPTURE, Status.PROCESSING, Status.CANCELED),
+    SessionStage.EXPIRED: (Status.CANCELED,),
+}
+_SESSION_STEPS: dict[
+    tuple[SessionStage, SessionStage], tuple[list[Signal], ...]
+] = {  # with the signals that announce each
+    (SessionStage.OPEN, SessionStage.AWAITING): ([Signal.SESSION_COMPLETED],),
+    (SessionStage.OPEN, SessionStage.COMPLETE): ([Signal.SESSION_COMPLETED],),
+    (SessionStage.OPEN, SessionStage.EXPIRED): ([Signal.SESSION_EXPIRED],),
+    (SessionStage.AWAITING, SessionStage.COMPLETE): ([Signal.SESSION_SUCCEEDED], [Signal.SESSION_FAILED]),
+    **{(stage, stage): ([],) for stage in SessionStage},
+}
+_ANNOUNCING = frozenset(signal for ways in _SESSION_STEPS.values() for way in ways for signal in way)
 
 
 def latest(records: Sequence[PaymentRecord]) -> Payment:
@@ -29,6 +47,7 @@ def check_payment(records: Sequence[PaymentRecord], payment: Payment) -> Iterato
     yield from closed_stays_closed(records)
     yield from sums_agree(payment)
     yield from status_agrees(payment)
+    yield from session_agrees(records)
 
 
 def transitions_are_legal(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
@@ -142,3 +161,28 @@ def _possible_statuses(payment: Payment, live: list[Operation]) -> tuple[Status,
     if any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in own):
         return (Status.CANCELED,)
     return Status.REQUIRES_CAPTURE, Status.CANCELED  # a hold that cannot be voided is left to expire
+
+
+def session_agrees(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
+    before = records[0].intent
+    for record in records:
+        if problem := _session_problem(before, record):
+            yield Finding("checkout_session", record.intent.id, f"record {record.intent.seq}: {problem}")
+        before = record.intent
+
+
+def _session_problem(before: Intent, record: PaymentRecord) -> str | None:
+    intent = record.intent
+    was, now = before.session, intent.session
+    if was is None or now is None:
+        return None if was is now else "it has gained or lost its session"
+    if (was.id, before.amount, before.currency) != (now.id, intent.amount, intent.currency):
+        return "its session's id or total has changed"
+    if intent.status not in _SESSION_STATUSES[now.stage]:
+        return f"its session is {now.stage} while it is {intent.status}"
+    if [each for each in record.signals if each in _ANNOUNCING] not in _SESSION_STEPS.get((was.stage, now.stage), ()):
+        return f"its session went from {was.stage} to {now.stage}, which its signals do not say"
+    is_over = was.stage is not SessionStage.OPEN or record.at_ms >= was.expires_ms
+    if is_over and Signal.CONFIRMED in record.signals and record.source is not Source.RECOVERY:
+        return "an attempt began when its session was over"
+    return None

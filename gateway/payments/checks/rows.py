@@ -9,6 +9,7 @@ from msgspec import Struct
 from adapters.vocabulary import Step
 from gateway.core.findings import Finding
 from gateway.core.ids import shard_of
+from gateway.events.catalog import Price, Product
 from gateway.events.objects import OPEN_STATES, Customer, PaymentMethod, State, Status
 from gateway.events.records import Payment, PaymentRecord, Record, decode_record
 from gateway.payments.checks.records import check_payment, latest
@@ -18,6 +19,7 @@ Row = Mapping[str, Any]
 Rows = dict[tuple[str, str], Row]  # by table and id
 
 _EXPIRING = (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
+_STARTABLE = (Status.REQUIRES_PAYMENT_METHOD, Status.REQUIRES_CONFIRMATION)
 
 
 class ObjectHistory(Struct):
@@ -59,6 +61,8 @@ def check_history(history: ObjectHistory, shard: int) -> Iterator[Finding]:
     elif isinstance(method := last.subject, PaymentMethod):
         row = {"merchant": method.merchant, "customer": method.customer}
         expected = {("payment_methods", history.id): row}
+    elif isinstance(last.subject, Product | Price) and not last.subject.inline:
+        expected = _catalog_rows(last.subject)
     yield from _rows_agree(history.id, expected, history.rows)
     for _, part_id in expected:
         if shard_of(part_id) != shard:
@@ -101,9 +105,11 @@ def _timers_are_set(payment: Payment, history: ObjectHistory) -> Iterator[Findin
                 yield Finding("timer", intent.id, f"{each.id} is {each.state}, and nothing will ask about it")
     if not pending and row["inquire_at_ms"] is not None:
         yield Finding("timer", intent.id, "it has an inquiry timer and no open operation")
-    if intent.status in _EXPIRING and None in (row["expire_at_ms"], intent.expires_ms):
+    is_idle_session = intent.session is not None and intent.status in _STARTABLE
+    expires = is_idle_session or intent.status in _EXPIRING
+    if expires and None in (row["expire_at_ms"], intent.session if is_idle_session else intent.expires_ms):
         yield Finding("timer", intent.id, f"it is {intent.status}, and nothing will expire it")
-    if intent.status not in _EXPIRING and row["expire_at_ms"] is not None:
+    if not expires and row["expire_at_ms"] is not None:
         yield Finding("timer", intent.id, f"it has an expiry timer while {intent.status}")
 
 
@@ -117,6 +123,12 @@ def _payment_rows(payment: Payment) -> Rows:
         "order_key": scoped(intent.merchant, intent.order_reference),
         "pending_since_ms": intent.pending_since_ms if is_awaited else None,
     } | ({"status": intent.status} if is_awaited or intent.order_reference else {})
+    if session := intent.session:
+        rows["checkout_sessions", session.id] = owned | {
+            "status_key": scoped(intent.merchant, session.status),
+            "customer": intent.customer,
+            "email_key": scoped(intent.merchant, session.buyers_email),
+        }
     for each in payment.operations:
         rows["operations", each.id] = (
             owned
@@ -138,6 +150,17 @@ def _customer_row(customer: Customer) -> Row:
     if customer.deleted:
         return {"merchant": None, "email_key": None}
     return {"merchant": customer.merchant, "email_key": scoped(customer.merchant, customer.email)}
+
+
+def _catalog_rows(subject: Product | Price) -> Rows:
+    row: dict[str, Any] = {"merchant": subject.merchant, "active": subject.active}
+    if isinstance(subject, Price):
+        lookup_key = scoped(subject.merchant, subject.lookup_key)
+        row |= {"product": subject.product, "currency": subject.currency, "lookup_key": lookup_key}
+        return {("prices", subject.id): row}
+    row |= {name: subject.details.get(name) for name in ("shippable", "url")}
+    row |= {"type": subject.details.get("type", "service")} | ({"merchant": None} if subject.deleted else {})
+    return {("products", subject.id): row}
 
 
 def _rows_agree(object_id: str, expected: Rows, stored: Rows) -> Iterator[Finding]:

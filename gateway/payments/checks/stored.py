@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable
 from gateway.core.findings import Finding
 from gateway.core.ids import created_ms
 from gateway.events.compression import unpack
-from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
+from gateway.events.records import CartRecord, MethodRecord, PaymentRecord, Record, Source
 from gateway.payments.checks.rows import ObjectHistory, check_history, readable
 from gateway.payments.store.current import CURRENT
 from gateway.payments.store.tables import LOST_SEQ
@@ -42,6 +42,12 @@ _ROWS_OF_OBJECTS = {
     "disputes": "SELECT intent, id, merchant FROM disputes WHERE intent = ANY($1::text[])",
     "customers": "SELECT id, merchant, email_key FROM customers WHERE id = ANY($1::text[])",
     "payment_methods": "SELECT id, merchant, customer FROM payment_methods WHERE id = ANY($1::text[])",
+    "checkout_sessions": """
+        SELECT intent, id, merchant, status_key, customer, email_key FROM checkout_sessions
+        WHERE id = ANY(ARRAY(SELECT 'cs_' || split_part(unnest($1::text[]), '_', 2))) AND intent = ANY($1::text[])
+    """,
+    "products": "SELECT id, merchant, active, shippable, type, url FROM products WHERE id = ANY($1::text[])",
+    "prices": "SELECT id, merchant, product, active, currency, lookup_key FROM prices WHERE id = ANY($1::text[])",
 }
 _ROWS_WITHOUT_RECORDS = {
     "intents": "SELECT id FROM intents t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
@@ -52,7 +58,17 @@ _ROWS_WITHOUT_RECORDS = {
     "disputes": "SELECT intent FROM disputes t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)",
     "customers": "SELECT id FROM customers t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
     "payment_methods": "SELECT id FROM payment_methods t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
+    "checkout_sessions": """
+        SELECT intent FROM checkout_sessions t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)
+    """,
+    "products": "SELECT id FROM products t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
+    "prices": "SELECT id FROM prices t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
 }
+_SESSIONS = """
+SELECT intent, (SELECT record FROM records WHERE object_id = t.intent AND seq = 1),
+       (SELECT record FROM records WHERE object_id = t.id AND seq = 1)
+FROM checkout_sessions t
+"""
 # Requests about webhook endpoints and events use the same table of keys, but keep their answers outside the log.
 _KEYS = f"""
 SELECT object_id, request FROM idempotency_keys WHERE object_id !~ '^(we|evt)_' AND seq <> {LOST_SEQ} ORDER BY object_id
@@ -135,6 +151,20 @@ async def orders_are_paid_once(shard: Database) -> AsyncIterator[Finding]:
     async for rows in scan_pages(shard, _ORDERS_PAID_TWICE):
         for ((first, *others),) in rows:
             yield Finding("order_paid_twice", first, f"its order is also paid, or may yet be, by {', '.join(others)}")
+
+
+async def sessions_cost_their_items(shard: Database) -> AsyncIterator[Finding]:
+    async for rows in scan_pages(shard, _SESSIONS):
+        for intent_id, first, stored_cart in rows:
+            if not isinstance(created := first and readable(first), PaymentRecord):
+                continue  # the check of its records reports that
+            intent, record = created.intent, stored_cart and readable(stored_cart)
+            if not isinstance(record, CartRecord) or record.subject.intent != intent_id:
+                yield Finding("checkout_session", intent_id, "its session's line items are missing")
+            elif intent.amount != sum(
+                each.amount for each in record.subject.items if each.price.currency == intent.currency
+            ):
+                yield Finding("checkout_session", intent_id, "its amount is not the total of its line items")
 
 
 async def keys_have_answers(shard: Database) -> AsyncIterator[Finding]:

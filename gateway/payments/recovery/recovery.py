@@ -29,6 +29,9 @@ from gateway.wire.shapes import PREFIXES
 _DECLINES = (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE)
 # An `op_` may be a void as well. Of the two, it is a capture that must not be repeated.
 _KINDS = {"ch": "authorize", "re": "refund", "op": "capture", "setatt": "setup_attempt"}
+_UNFINISHED = """
+SELECT intent FROM unanswered_calls UNION ALL SELECT intent FROM checkout_sessions WHERE status_key LIKE '% open'
+"""
 _OBJECTS = {prefix.rstrip("_"): kind for kind, prefix in PREFIXES.items()}
 
 
@@ -68,7 +71,7 @@ class ShardRecovery:
                     scratch.add_key_record(key, key_record)
                     for trace in traces_of_key_record(key, key_record):
                         scratch.add_trace(trace)
-        async for rows in scan_pages(self._shard.database, "SELECT intent FROM unanswered_calls"):
+        async for rows in scan_pages(self._shard.database, _UNFINISHED):
             for (intent_id,) in rows:
                 scratch.add_payment(intent_id)
         async for callback in self._callbacks.stored(["received", "applied", "unmatched"], since_ms):

@@ -70,6 +70,9 @@ def next_change(
             return RecoveryStep(
                 outcomes.apply_result(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
             )
+    if (session := payment.intent.session) and session.takes_attempts(cause.at_ms):
+        # It may have been expired or completed since the copy, and left no trace. So its time is up now.
+        return RecoveryStep(move(payment, Signal.AGREED, cause, session=replace(session, expires_ms=cause.at_ms)))
     return RemainingConflicts(conflicts)
 
 

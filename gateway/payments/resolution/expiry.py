@@ -1,10 +1,11 @@
-"""A shard's timers: expires stale authorizations and abandoned challenges, and purges old idempotency keys."""
+"""A shard's timers: expires stale authorizations, abandoned challenges and Checkout Sessions, and purges old keys."""
 
 from gateway.events.records import Payment
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.idempotency import KEY_LIFETIME_MS
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import expiry
+from gateway.payments.rules import expiry, sessions
+from gateway.payments.rules.attempts import is_startable
 from gateway.payments.store.shard import Shard
 
 CLAIM_MS = 600_000  # if the claimer dies, another takes the intent after this long
@@ -38,6 +39,8 @@ class Expiry:
 
     async def expire(self, due: tuple[str, str]) -> None:
         def start(payment: Payment, cause: Cause) -> Payment:
+            if payment.intent.session and (is_startable(payment.intent) or not payment.operations):
+                return sessions.expire_if_due(payment, cause)
             return expiry.expire(payment, self._engine.capabilities(payment), cause)
 
         await self._engine.start_and_send(self._shard, *due, start)

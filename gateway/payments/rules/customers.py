@@ -20,20 +20,16 @@ UNSAVED_CARD_DAYS = 30  # longer than a checkout stays open, or an attempt unkno
 _CUSTOMER_FIELDS = ("email", "name", "phone", "description", "address", "shipping", "preferred_locales")
 
 
-def _caused(cause: Cause) -> dict[str, Any]:
-    return {name: getattr(cause, name) for name in ("source", "at_ms", "request", "idempotency_key", "evidence")}
-
-
 def _customer_record(
     change: Literal["created", "updated", "deleted"], customer: Customer, cause: Cause, **changes: Any
 ) -> CustomerRecord:
-    return CustomerRecord(change, replace(customer, seq=customer.seq + 1, **changes), **_caused(cause))
+    return CustomerRecord(change, replace(customer, seq=customer.seq + 1, **changes), **cause.record_fields())
 
 
 def _method_record(
     change: Literal["created", "updated", "attached", "detached"], method: PaymentMethod, cause: Cause, **changes: Any
 ) -> MethodRecord:
-    return MethodRecord(change, replace(method, seq=method.seq + 1, **changes), **_caused(cause))
+    return MethodRecord(change, replace(method, seq=method.seq + 1, **changes), **cause.record_fields())
 
 
 def edit_customer(

@@ -8,7 +8,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules.attempts import mark_unknown
+from gateway.payments.rules.attempts import is_startable, mark_unknown
 from gateway.payments.rules.operations import final_at_ms, may_roll_forward, open_operations, takes_money_at_once
 from gateway.payments.rules.voids import end_unpaid, void
 
@@ -16,6 +16,8 @@ MAX_REFUSED_VOIDS = 3  # after these, an authorization is left to expire at the 
 
 
 def expiry_due_ms(intent: Intent) -> int | None:
+    if intent.session is not None and is_startable(intent):
+        return intent.session.expires_ms
     if intent.expires_ms is None or intent.status not in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE):
         return None
     return max(intent.expires_ms, intent.next_void_ms or 0)

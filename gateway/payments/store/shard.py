@@ -13,6 +13,7 @@ import asyncpg
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.ids import shard_of
+from gateway.events.catalog import Cart, Price, Product
 from gateway.events.compression import pack, unpack
 from gateway.events.log import ShardLog
 from gateway.events.objects import Customer, PaymentMethod
@@ -24,6 +25,7 @@ from gateway.storage.database import ITEM_FAULTS, Database
 from gateway.storage.restores.losses import StoreClosed, close_and_disconnect
 
 T = TypeVar("T")
+Owned = TypeVar("Owned", bound=Customer | Product | Price | Cart)
 
 COMMIT_RETRY_WINDOW_S = 4.0  # long enough for PostgreSQL to restart
 COMMIT_RETRY_S = 0.3
@@ -71,6 +73,7 @@ _CONFLICTS: dict[str | None, Callable[[], Exception]] = {
     "idempotency_keys_pkey": KeyTaken,
     "callback_events_pkey": EventSeen,
     "intents_one_per_order": OrderHeld,
+    "prices_one_per_lookup_key": StaleVersion,  # another price has just taken it, as reading again will show
 }
 
 
@@ -142,8 +145,11 @@ class Shard:
         return found if isinstance(found, Payment) and found.intent.merchant == merchant else None
 
     async def customer(self, merchant: str, customer_id: str) -> Customer | None:
-        found = await self.current(customer_id)
-        return found if isinstance(found, Customer) and found.merchant == merchant else None
+        return await self.owned(Customer, merchant, customer_id)
+
+    async def owned(self, kind: type[Owned], merchant: str, object_id: str) -> Owned | None:
+        found = await self.current(object_id)
+        return found if isinstance(found, kind) and found.merchant == merchant else None
 
     async def method(self, merchant: str, method_id: str) -> PaymentMethod | None:
         return method_of(merchant, await self.fetch_stored(method_id))

@@ -5,7 +5,7 @@ an approval writes its record and nothing else.
 
 `_WRITES` has one write for each table, taking its rows as an array in `$n`. `_Batch` sorts the commits into those
 arrays. `_statement` joins only the writes that have rows, as the parts of one `WITH`, and caches the text. A single
-fixed statement would make PostgreSQL set up all twelve writes for every batch.
+fixed statement would make PostgreSQL set up every write for every batch.
 """
 
 from collections import defaultdict
@@ -18,8 +18,9 @@ from msgspec import Struct
 
 from adapters.vocabulary import Step
 from gateway.core.ids import created_ms
+from gateway.events.catalog import Price, Product
 from gateway.events.compression import pack
-from gateway.events.objects import OPEN_STATES, Intent, Operation, State
+from gateway.events.objects import OPEN_STATES, CheckoutSession, Intent, Operation, State
 from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Record
 from gateway.payments.rules.expiry import expiry_due_ms
 from gateway.payments.rules.outcomes import SENDER_GRACE_MS
@@ -58,9 +59,9 @@ def _insert(table: str, columns: str, selected: str = "") -> str:
     return f"INSERT INTO {table} ({columns}) SELECT {selected or columns} FROM unnest($n::{table}_row[])"
 
 
-def _upsert(table: str, key: str, others: str) -> str:
-    changing = "".join(f"{name} = excluded.{name}, " for name in others.split(", "))
-    return f"{_insert(table, f'{key}, {others}')} ON CONFLICT ({key}) DO UPDATE SET {changing}body = NULL"
+def _upsert(table: str, key: str, others: str, *, had_body: bool = True) -> str:
+    changing = [f"{name} = excluded.{name}" for name in others.split(", ")] + ["body = NULL"] * had_body
+    return f"{_insert(table, f'{key}, {others}')} ON CONFLICT ({key}) DO UPDATE SET {', '.join(changing)}"
 
 
 _INTENT = "status, customer, order_key, pending_since_ms, inquire_at_ms, expire_at_ms"
@@ -96,6 +97,9 @@ _WRITES = {
     "new disputes": _insert("disputes", "id, merchant, intent"),
     "customers": _upsert("customers", "id", "merchant, email_key"),
     "methods": _upsert("payment_methods", "id", "merchant, customer"),
+    "sessions": _upsert("checkout_sessions", "id", "merchant, intent, status_key, customer, email_key", had_body=False),
+    "products": _upsert("products", "id", "merchant, active, shippable, type, url", had_body=False),
+    "prices": _upsert("prices", "id", "merchant, product, active, currency, lookup_key", had_body=False),
 }
 
 
@@ -161,6 +165,11 @@ class _Batch:
             deadline_ms = min([each.deadline_real_ms for each in after.operations if each.state is _SENDING])
             self._calls[deadline_ms // CALLS_ROW_SPAN_MS].append(intent)
 
+        if intent.session is not None:
+            row, was = _session_row(intent, intent.session), before.intent
+            if intent.seq == 1 or was.session is None or row != _session_row(was, was.session):
+                rows["sessions"].append(row)
+
         new, changed = [], []
         for operation in record.operations:
             row = _operation_row(intent, operation)
@@ -204,10 +213,10 @@ class _Batch:
                     inquire_at_ms = since_ms + self._first_inquiry_ms
         order_key = intent.order_reference and scoped(intent.merchant, intent.order_reference)
         status = intent.status if order_key or inquire_at_ms else None
-        expire_at_ms = intent.expires_ms and expiry_due_ms(intent)
+        expire_at_ms = expiry_due_ms(intent) if intent.expires_ms or intent.session else None
         return intent.merchant, intent.id, status, intent.customer, order_key, since_ms, inquire_at_ms, expire_at_ms
 
-    def _add_other(self, record: CustomerRecord | MethodRecord) -> None:
+    def _add_other(self, record: Record) -> None:
         subject, log = record.subject, self._rows["log"]
         follows_stored = subject.seq > 1 and not (log and log[-1][0] == subject.id)
         log.append((subject.id, subject.seq, pack(record), None, None, follows_stored))
@@ -215,12 +224,32 @@ class _Batch:
             customer = record.subject
             listed = (None, None) if customer.deleted else (subject.merchant, scoped(subject.merchant, customer.email))
             self._rows["customers"].append((customer.id, *listed))
-        else:
+        elif isinstance(subject, Product) and not subject.inline:
+            self._rows["products"].append(_product_row(subject))
+        elif isinstance(subject, Price) and not subject.inline:
+            self._rows["prices"].append(_price_row(subject))
+        elif isinstance(record, MethodRecord):
             methods = self._rows["methods"]
             # A test card is made and attached in one commit, and one statement may write a row only once.
             if methods and methods[-1][0] == subject.id:
                 methods.pop()
             methods.append((subject.id, subject.merchant, record.subject.customer))
+
+
+def _session_row(intent: Intent, session: CheckoutSession) -> Row:
+    merchant = intent.merchant
+    status_key, email_key = scoped(merchant, session.status), scoped(merchant, session.buyers_email)
+    return session.id, merchant, intent.id, status_key, intent.customer, email_key
+
+
+def _product_row(product: Product) -> Row:
+    merchant, given = None if product.deleted else product.merchant, product.details.get
+    return product.id, merchant, product.active, given("shippable"), given("type", "service"), given("url")
+
+
+def _price_row(price: Price) -> Row:
+    lookup_key = scoped(price.merchant, price.lookup_key)
+    return price.id, price.merchant, price.product, price.active, price.currency, lookup_key
 
 
 def _operation_row(intent: Intent, operation: Operation) -> Row:

@@ -1,0 +1,188 @@
+"""A Checkout Session as Stripe's SDKs expect it, rendered from the intent that holds it."""
+
+from typing import Any, Literal, TypedDict
+
+from gateway.core.ids import created_ms
+from gateway.events import objects
+from gateway.events.objects import Intent, Status
+from gateway.wire import nested, parts
+from gateway.wire.amounts import render_amount
+from gateway.wire.checkout_params import CustomText
+from gateway.wire.params import plain
+from gateway.wire.render import method_types
+from gateway.wire.shapes import Object, Shape
+
+PaymentStatus = Literal["paid", "unpaid", "no_payment_required"]
+
+_NO_TAX = {"enabled": False} | dict.fromkeys(("address_collection_precision", "liability", "provider", "status"))
+_NO_TEXT = plain(CustomText())
+_NOT_SHOWN = ("customer_update", "payment_method_data")  # options that Stripe's object has no field for
+
+
+class CustomerDetails(TypedDict):
+    email: str | None
+    name: str | None
+    phone: str | None
+    address: parts.Address | None
+    business_name: None
+    individual_name: None
+    tax_exempt: Literal["none"]
+    tax_ids: list[Object]
+
+
+class TotalDetails(TypedDict):
+    amount_discount: int
+    amount_shipping: int
+    amount_tax: int
+    breakdown: Object
+
+
+_NO_EXTRAS: TotalDetails = {
+    "amount_discount": 0,
+    "amount_shipping": 0,
+    "amount_tax": 0,
+    "breakdown": {"discounts": [], "taxes": []},
+}
+
+
+class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
+    mode: Literal["payment", "setup"]
+    status: Literal["open", "complete", "expired"]
+    payment_status: PaymentStatus
+    url: str | None
+    expires_at: int
+    success_url: str | None
+    cancel_url: str | None
+    client_reference_id: str | None
+    customer: str | None
+    customer_email: str | None
+    customer_details: CustomerDetails | None
+    payment_method_types: tuple[str, ...]
+    payment_intent: str | None = None
+    setup_intent: str | None = None
+    currency: str | None = None
+    amount_subtotal: int | None = None
+    amount_total: int | None = None
+    total_details: TotalDetails | None = None
+    collected_information: Object | None = None
+    line_items: None = None  # a list when expanded
+    # As they were sent:
+    adaptive_pricing: Object | None = None
+    after_expiration: Object | None = None
+    allow_promotion_codes: bool | None = None
+    allowed_payment_method_types: list[str] | None = None
+    billing_address_collection: str | None = None
+    branding_settings: Object | None = None
+    consent_collection: Object | None = None
+    custom_text: Object
+    customer_creation: str | None
+    excluded_payment_method_types: list[str] | None = None
+    integration_identifier: str | None = None
+    invoice_creation: Object | None = None
+    locale: str | None = None
+    name_collection: Object | None = None
+    origin_context: str | None = None
+    payment_method_collection: str | None = None
+    phone_number_collection: Object
+    saved_payment_method_options: Object | None = None
+    shipping_address_collection: Object | None = None
+    submit_type: str | None = None
+    tax_id_collection: Object | None = None
+    wallet_options: Object | None = None
+    # What Tillgate does not have:
+    automatic_tax: Object
+    payment_method_options: Object
+    ui_mode: Literal["hosted_page"] = "hosted_page"
+    custom_fields: tuple[Object, ...] = ()
+    discounts: tuple[Object, ...] = ()
+    shipping_options: tuple[Object, ...] = ()
+    client_secret: None = None
+    consent: None = None
+    currency_conversion: None = None
+    customer_account: None = None
+    invoice: None = None
+    managed_payments: None = None
+    optional_items: None = None
+    payment_link: None = None
+    payment_method_configuration_details: None = None
+    permissions: None = None
+    presentment_details: None = None
+    recovered_from: None = None
+    redirect_on_completion: None = None
+    return_url: None = None
+    shipping_cost: None = None
+    subscription: None = None
+
+
+def payment_status(intent: Intent, session: objects.CheckoutSession) -> PaymentStatus:
+    """A hold is not paid, and nor is a capture that the card scheme has rejected.
+
+    A setup session that is complete is `unpaid` until its card is saved, since a shop acts on any other value.
+    """
+    if intent.status is Status.SUCCEEDED:
+        return "no_payment_required" if intent.is_setup else "paid"
+    return "no_payment_required" if intent.is_setup and session.status != "complete" else "unpaid"
+
+
+def render_session(intent: Intent, url: str | None, livemode: bool) -> CheckoutSession:
+    session = intent.session
+    assert session is not None
+    shown = CheckoutSession(
+        id=session.id,
+        created=created_ms(session.id) // 1_000,
+        livemode=livemode,
+        metadata=session.metadata,
+        mode="setup" if intent.is_setup else "payment",
+        status=session.status,
+        payment_status=payment_status(intent, session),
+        url=url if session.status == "open" else None,
+        expires_at=session.expires_ms // 1_000,
+        success_url=session.success_url,
+        cancel_url=session.cancel_url,
+        client_reference_id=session.client_reference_id,
+        customer=intent.customer,
+        customer_details=_customer_details(session),
+        payment_method_types=method_types(intent),
+        automatic_tax=_NO_TAX,
+        payment_method_options={},
+        **_options(session.options),
+    )
+    if intent.is_setup:
+        shown.setup_intent = intent.id
+    else:
+        shown.payment_intent, shown.currency, shown.total_details = intent.id, intent.currency, _NO_EXTRAS
+        shown.amount_subtotal = shown.amount_total = render_amount(intent.amount, intent.currency)
+    if session.buyer is not None and "shipping_address_collection" in session.options:
+        to = intent.shipping and {
+            "name": intent.shipping["name"],
+            "address": nested.address(intent.shipping["address"]),
+        }
+        shown.collected_information = {"business_name": None, "individual_name": None, "shipping_details": to}
+    return shown
+
+
+def _options(stored: Object) -> dict[str, Any]:
+    shown: Object = {"custom_text": _NO_TEXT, "customer_creation": "if_required", "customer_email": None}
+    shown["phone_number_collection"] = {"enabled": False}
+    shown |= {name: value for name, value in stored.items() if name not in _NOT_SHOWN}
+    if recovery := shown.get("after_expiration", {}).get("recovery"):
+        shown["after_expiration"] = {"recovery": recovery | {"expires_at": None, "url": None}}
+    if invoice := shown.get("invoice_creation"):
+        shown["invoice_creation"] = invoice | {"invoice_data": invoice["invoice_data"] | {"issuer": None}}
+    return shown
+
+
+def _customer_details(session: objects.CheckoutSession) -> CustomerDetails | None:
+    if session.buyer is None and session.email is None:
+        return None
+    given = (session.buyer or {}).get
+    return {
+        "email": session.buyers_email,
+        "name": given("name"),
+        "phone": given("phone"),
+        "address": None if session.buyer is None else nested.address(given("address")),
+        "business_name": None,
+        "individual_name": None,
+        "tax_exempt": "none",
+        "tax_ids": [],
+    }
