@@ -92,6 +92,9 @@ class BuyerPages:
         return found[0], payment, payment.operation(attempt_id)
 
     def _redirect_to_merchant(self, intent: Intent) -> Response:
+        if intent.session is not None:  # its page's address is a secret, so it is derived here and never stored
+            result = f"{self._secrets.checkout_url(intent.session.id)}/result"
+            return Response(status=303, headers=PRIVATE_HEADERS | {"Location": result})
         if intent.return_url is None:
             return show(_outcome(intent, Poll(f"?{_RESULT_ONLY}")))
         added = {

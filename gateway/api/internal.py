@@ -81,6 +81,7 @@ class InternalApi:
         if entry.client_secret is None:
             credential.require_card_entry()
         else:
+            credential.require_intent(self._secrets.owner_of(entry.client_secret) or "")
             intent_id = await self._intent_taking_cards(merchant, entry.client_secret)
         clock = self._engine.clock
         method_id, max_entries = new_id("pm_", clock, merchant.shard), merchant.terms.card_entries

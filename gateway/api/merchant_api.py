@@ -57,7 +57,7 @@ class MerchantApi:
         try:
             merchant, credential = await self._directory.authenticate(api_key(request))
             browser = credential.kind == "publishable"
-            authorize(endpoint, request, credential)
+            authorize(endpoint, request, credential, path_id)
             with await self._admission.admit(merchant, body_bytes_upper_bound(request), public=browser) as ticket:
                 body = await read_body(request)
                 shard = self._engine.shard(merchant.shard)

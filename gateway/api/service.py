@@ -10,6 +10,8 @@ from gateway.api.admission import Admission
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.checkout_endpoints import checkout_routes
+from gateway.api.checkout_page.keys import read_page_key
+from gateway.api.checkout_page.routes import CheckoutPages
 from gateway.api.cors import merchant_routes
 from gateway.api.endpoints import (
     account_routes,
@@ -65,7 +67,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     secrets = ClientSecrets(working_key, settings.payments.public_url)
     async with open_engine(settings, role) as engine, Cache(api.redis) as cache, contextlib.AsyncExitStack() as stack:
         role.add_health_check("redis", cache.ping)
-        directory = Directory(engine.control, settings.mode, engine.clock)
+        directory = Directory(engine.control, settings.mode, engine.clock, partial(read_page_key, secrets))
         role.add_health_check("merchants", directory.check_loaded, need="merchants")
         await stack.enter_async_context(role.repeating(directory.refresh, REFRESH_S))
         router = Router(engine.providers, settings.mode, engine.control, engine.cde.is_stalled)
@@ -95,6 +97,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
                 *merchant_routes(table, merchants.handle),
                 ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(engine))),
                 *BuyerPages(engine, secrets).table(),
+                *CheckoutPages(engine, directory, secrets, api.cde_url).table(),
                 ("GET", "/openapi.json", serving_document(table)),
                 ("GET", "/healthz", role.liveness),
                 ("GET", "/readyz", role.readiness),

@@ -20,11 +20,12 @@ _SUSPECT_FIELDS = wire.UNHONOURED | {"card", "payment_method_data"}
 _CURSORS = frozenset({"starting_after", "ending_before"})  # empty, they ask for the first page
 
 
-def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential) -> None:
+def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential, path_id: str) -> None:
     if credential.kind != "secret":
         if endpoint.browser is None:
             message = "A publishable key can only confirm an intent or read its /status. Use a secret key."
             raise Refusal("secret_key_required", message, status=401)
+        credential.require_intent(path_id)
     elif credential.scopes is not None:
         credential.require(endpoint.resource, write=endpoint.method != "GET")
         if endpoint.scope and endpoint.kind in PREFIXES:

@@ -54,6 +54,10 @@ def _plaintext_urls(settings: Settings) -> list[str]:
     problems = []
     if _is_plaintext(settings.payments.public_url):
         problems.append("[payments]: live mode refuses an http public_url. Give the https address that buyers reach.")
+    if settings.api and _is_plaintext(settings.api.cde_url or ""):
+        problems.append(
+            "[api]: live mode refuses an http cde_url. Give the https address at which buyers reach the CDE."
+        )
     if section := settings.collections:
         called = [("host_url", section.host_url, "host_tls_proxy", section.host_tls_proxy)]
         if search := section.opensearch:

@@ -156,6 +156,7 @@ class Api(Section, frozen=True):
     merchant_concurrency: Count = 2_000
     books_url: PostgresUrl | None = None  # the reader_url of [books], for a host that is not given that section
     tls_proxy: TlsProxy = False
+    cde_url: HttpUrl | None = None  # where buyers reach the CDE. Checkout Sessions need it
 
 
 class Cde(Section, frozen=True):

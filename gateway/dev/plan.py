@@ -74,7 +74,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
     cde_cache = Redis(*server("cde_redis", "run/cde_redis", SERVER_OFFSETS["cde_redis"]))
     suggested = {
         "payments": {"first_inquiry_s": FIRST_INQUIRY_S, "public_url": f"http://{at('api')}"},
-        "api": {"workers": DEFAULT_WORKERS, "keys": _key_file(folder, "api")},
+        "api": {"workers": DEFAULT_WORKERS, "keys": _key_file(folder, "api"), "cde_url": f"http://{at('cde')}"},
         "cde": {"keys": _key_file(folder, "cde")},
         "approvals": {"keys": _key_file(folder, "approvals")},
         "collections": {"host_url": f"http://{at('sandbox')}/host"},
@@ -133,7 +133,7 @@ def _without_suggestions(own: Table) -> Table:
             return str(value.get("path")).endswith(f"/keys/{section}.keys")
         if name == "host_url":
             return re.fullmatch(rf"http://{HOST}:\d+/host", str(value)) is not None
-        return name == "public_url" and str(value).startswith(
+        return name in ("public_url", "cde_url") and str(value).startswith(
             f"http://{'localhost' if section == 'console' else HOST}:"
         )
 

@@ -55,6 +55,19 @@ class Credential(Struct, frozen=True):
             )
             raise Refusal("permission_denied", message, param="client_secret", status=403)
 
+    def require_intent(self, intent_id: str) -> None:
+        """A merchant's own key is good for each of its intents."""
+
+
+class IntentCredential(Credential, frozen=True, kw_only=True):
+    """A publishable key that is derived for one intent, and never stored."""
+
+    intent: str
+
+    def require_intent(self, intent_id: str) -> None:
+        if intent_id != self.intent:
+            raise Refusal("permission_denied", "This key is good only for its own Checkout Session.", status=403)
+
 
 def cohort_of(merchant: str) -> str:
     """From 00 to 99. All of a merchant's keys begin with it, so a proxy can pick 1% of merchants with no look-up."""

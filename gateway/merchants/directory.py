@@ -1,5 +1,7 @@
 """Each process's cache of the merchants and their keys, so that payments survive an outage of the control store."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from gateway.core.batcher import Batcher
@@ -23,7 +25,12 @@ ORDER BY 1 LIMIT $2
 
 
 class Directory:
-    def __init__(self, control: Database, mode: Mode, clock: Clock) -> None:
+    """`derived` recognises the keys that are not stored. It is asked only about a key that the cache lacks."""
+
+    def __init__(
+        self, control: Database, mode: Mode, clock: Clock, derived: Callable[[str], Credential | None] = lambda _: None
+    ) -> None:
+        self._derived = derived
         self._control = control
         self._mode: Mode = mode
         self._clock = clock
@@ -47,6 +54,8 @@ class Directory:
         digest = digest_of(key)
         credential = self._credentials.get(digest)
         if credential is None or credential.merchant not in self._merchants:
+            if credential := self._derived(key):
+                return await self.merchant(credential.merchant), credential
             check_mode(key, self._mode)
             await self.refresh()  # so that a new key works at once
             self._require_open()

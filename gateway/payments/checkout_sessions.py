@@ -4,9 +4,10 @@ import asyncio
 
 from msgspec.structs import replace
 
-from gateway.core.errors import no_such
+from gateway.core.errors import Refusal, no_such
 from gateway.core.ids import child_id, created_ms, id_at
 from gateway.core.params import invalid, missing
+from gateway.core.settings import required
 from gateway.events.catalog import Cart, LineItem
 from gateway.events.objects import SessionStage, Status
 from gateway.events.records import CartRecord, Payment, Source
@@ -35,6 +36,9 @@ class CheckoutSessions:
     async def create(self, caller: Caller, params: SessionCreate) -> Payment:
         """The intent, the cart and any inline products and prices are one commit."""
         sessions.check_offered(params)
+        if not required(self._engine.settings.api, "api").cde_url:
+            message = "Checkout has no page yet. The gateway's operator must set api.cde_url to the CDE's address."
+            raise Refusal("checkout_not_configured", message)
         cause, merchant = self._engine.cause(Source.REQUEST, caller), caller.merchant.id
         intent_id = id_at("seti_" if params.mode == "setup" else "pi_", cause.at_us, caller.shard.number)
         customer = await self._customers.customer(caller, params.customer, "customer") if params.customer else None

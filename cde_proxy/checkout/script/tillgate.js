@@ -1,16 +1,17 @@
 // The public face of the script. A developer's mistake throws; all that can happen to a buyer is a result.
 
-const CONFIRM_OPTIONS = ["card", "upi", "returnUrl", "billingDetails", "container"];
+const CONFIRM_OPTIONS = ["card", "upi", "returnUrl", "billingDetails", "shipping", "container"];
 
 function readOptions(call, options, known) {
   requireKnown(call, options, known);
-  const { card, upi, returnUrl, billingDetails, container } = options;
+  const { card, upi, returnUrl, billingDetails, shipping, container } = options;
   if (card && !(card instanceof Card)) throw new TypeError("Tillgate: card must be what card() returned.");
   if (card && upi) throw new TypeError("Tillgate: confirm() takes card or upi, not both.");
   return {
     card,
     upi,
     methodFields: { billing_details: billingDetails },
+    intentFields: { shipping },
     returnUrl: returnUrl ? new URL(returnUrl, location.href).href : undefined,
     container: container ? requireElement("container", container) : undefined,
   };
