@@ -121,9 +121,11 @@ class Authorizations:
         confirmations.check_browser_may_confirm(before.intent)
         if fixed and offered and offered != fixed:
             raise invalid("payment_method", "left out, because the merchant has already chosen it")
-        sessions.require_payable(before.intent, cause.at_ms)
         attempts.check_confirmable(before, self._engine.limits)
-        return intents.add_buyers_details(before, params, cause)
+        edited = intents.add_buyers_details(before, params, cause)
+        if before.intent.session is not None:
+            sessions.check_confirm(before.intent, edited.intent, cause.at_ms)
+        return edited
 
     async def _void_open_attempt(self, caller: Caller, payment: Payment, params: Confirm) -> None:
         """Voids an attempt that waits for the buyer, so that another payment method can replace it.

@@ -28,6 +28,7 @@ from gateway.wire.params import (
 MAX_LINE_ITEMS = 100  # these are all Stripe's own limits
 MAX_QUANTITY = 999_999
 MAX_MESSAGE_CHARS = 1_200
+MAX_CUSTOM_FIELDS = 3
 
 Word = Annotated[str, Meta(max_length=64)]
 Words = tuple[Word, ...]
@@ -42,7 +43,7 @@ _ELSEWHERE = "It would change where or how money moves, which Tillgate cannot ho
 _NOT_OFFERED = {
     **dict.fromkeys(("subscription_data", "recurring"), SUBSCRIPTIONS),
     **dict.fromkeys(("tax_rates", "dynamic_tax_rates", "liability"), TAX),
-    **dict.fromkeys(("discounts",), DISCOUNTS),
+    "discounts": DISCOUNTS,
     **dict.fromkeys(("shipping_options", "shipping_rates", "optional_items", "custom_unit_amount"), FIXED_TOTAL),
     **dict.fromkeys(("tiers", "tiers_mode", "transform_quantity", "currency_options"), _UNIT_PRICES),
 }
@@ -178,6 +179,37 @@ class NewMethodData(Echoed, frozen=True, kw_only=True):
     allow_redisplay: Redisplay = "unspecified"
 
 
+class FieldLabel(Echoed, frozen=True, kw_only=True):
+    type: Literal["custom"]
+    custom: Line
+
+
+class FieldInput(Echoed, frozen=True, kw_only=True):
+    default_value: Line | None = None
+    maximum_length: int | None = None
+    minimum_length: int | None = None
+
+
+class FieldChoice(Echoed, frozen=True, kw_only=True):
+    label: Line
+    value: Line
+
+
+class FieldDropdown(Echoed, frozen=True, kw_only=True):
+    options: tuple[FieldChoice, ...]
+    default_value: Line | None = None
+
+
+class CustomField(Echoed, frozen=True, kw_only=True):
+    key: Line
+    label: FieldLabel
+    type: Literal["dropdown", "numeric", "text"]
+    optional: bool = False
+    dropdown: FieldDropdown | None = None
+    numeric: FieldInput | None = None
+    text: FieldInput | None = None
+
+
 class AdjustableQuantity(Params, frozen=True, kw_only=True):
     enabled: bool
     maximum: int | None = None
@@ -233,6 +265,7 @@ class SessionCreate(Annotating, frozen=True, kw_only=True):
     billing_address_collection: Literal["auto", "required"] | None = None
     branding_settings: Branding | None = None
     consent_collection: ConsentCollection | None = None
+    custom_fields: Annotated[tuple[CustomField, ...], Meta(max_length=MAX_CUSTOM_FIELDS)] | None = None
     custom_text: CustomText | None = None
     customer_creation: Literal["always", "if_required"] | None = None
     customer_update: CustomerChanges | None = None

@@ -7,7 +7,7 @@ from gateway.events import objects
 from gateway.events.objects import Intent, Status
 from gateway.wire import nested, parts
 from gateway.wire.amounts import render_amount
-from gateway.wire.checkout_params import CustomText
+from gateway.wire.checkout_params import CustomText, FieldInput
 from gateway.wire.params import plain
 from gateway.wire.render import method_types
 from gateway.wire.shapes import Object, Shape
@@ -65,6 +65,7 @@ class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
     amount_total: int | None = None
     total_details: TotalDetails | None = None
     collected_information: Object | None = None
+    consent: Object | None = None
     line_items: None = None  # a list when expanded
     # As they were sent:
     adaptive_pricing: Object | None = None
@@ -74,6 +75,7 @@ class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
     billing_address_collection: str | None = None
     branding_settings: Object | None = None
     consent_collection: Object | None = None
+    custom_fields: list[Object]
     custom_text: Object
     customer_creation: str | None
     excluded_payment_method_types: list[str] | None = None
@@ -93,11 +95,9 @@ class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
     automatic_tax: Object
     payment_method_options: Object
     ui_mode: Literal["hosted_page"] = "hosted_page"
-    custom_fields: tuple[Object, ...] = ()
     discounts: tuple[Object, ...] = ()
     shipping_options: tuple[Object, ...] = ()
     client_secret: None = None
-    consent: None = None
     currency_conversion: None = None
     customer_account: None = None
     invoice: None = None
@@ -152,24 +152,38 @@ def render_session(intent: Intent, url: str | None, livemode: bool) -> CheckoutS
     else:
         shown.payment_intent, shown.currency, shown.total_details = intent.id, intent.currency, _NO_EXTRAS
         shown.amount_subtotal = shown.amount_total = render_amount(intent.amount, intent.currency)
-    if session.buyer is not None and "shipping_address_collection" in session.options:
-        to = intent.shipping and {
-            "name": intent.shipping["name"],
-            "address": nested.address(intent.shipping["address"]),
-        }
-        shown.collected_information = {"business_name": None, "individual_name": None, "shipping_details": to}
+    if session.buyer is not None:
+        shown.collected_information = _collected(intent, session.buyer, session.options)
+        if asked := shown.consent_collection:
+            terms = "accepted" if asked["terms_of_service"] == "required" else None
+            shown.consent = {"promotions": None, "terms_of_service": terms}
     return shown
+
+
+def _collected(intent: Intent, buyer: Object, options: Object) -> Object:
+    to = intent.shipping if "shipping_address_collection" in options else None
+    return {
+        "business_name": None,
+        "individual_name": buyer.get("name") if "name_collection" in options else None,
+        "shipping_details": to and {"name": to["name"], "address": nested.address(to["address"])},
+    }
 
 
 def _options(stored: Object) -> dict[str, Any]:
     shown: Object = {"custom_text": _NO_TEXT, "customer_creation": "if_required", "customer_email": None}
     shown["phone_number_collection"] = {"enabled": False}
     shown |= {name: value for name, value in stored.items() if name not in _NOT_SHOWN}
+    shown["custom_fields"] = [_unanswered(each) for each in stored.get("custom_fields", ())]
     if recovery := shown.get("after_expiration", {}).get("recovery"):
         shown["after_expiration"] = {"recovery": recovery | {"expires_at": None, "url": None}}
     if invoice := shown.get("invoice_creation"):
         shown["invoice_creation"] = invoice | {"invoice_data": invoice["invoice_data"] | {"issuer": None}}
     return shown
+
+
+def _unanswered(field: Object) -> Object:
+    terms = field[field["type"]] or plain(FieldInput())
+    return field | {field["type"]: terms | {"value": terms["default_value"]}}
 
 
 def _customer_details(session: objects.CheckoutSession) -> CustomerDetails | None:

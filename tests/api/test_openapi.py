@@ -16,6 +16,7 @@ from schemathesis.specs.openapi import checks
 
 from gateway.core.ids import id_at
 from loadtests.harness.stack import wait_for
+from tests.support import checkout
 from tests.support.shop import Shop
 
 CHECKS = [
@@ -25,6 +26,11 @@ CHECKS = [
 EXAMPLES = 9  # of each mode, for each operation
 FORM = "application/x-www-form-urlencoded"
 ADDRESS = {"line1": "1 Hill Road", "city": "Pune"}
+# What these need, beside what their schemas require
+SMALLEST = {
+    "checkout_sessions": {"mode": "payment", "line_items": [checkout.line()]},
+    "prices": checkout.line()["price_data"],
+}
 
 
 class Accepting(BaseHTTPRequestHandler):
@@ -81,6 +87,12 @@ class Merchant(Shop):
                 return self.v1.payment_methods.attach(self.card(), {"customer": self.customer.id}).id
             case "payouts", _:  # one takes a finance day, and so a stack whose clock can be advanced
                 return id_at("po_", 1, 0)
+            case "checkout_sessions", _:
+                return checkout.new_session(self).id
+            case "products", _:
+                return self.v1.products.create({"name": "A mug"}).id
+            case "prices", _:
+                return self.v1.prices.create(checkout.line()["price_data"]).id
             case "events", _:
                 return self.first("events", type="customer.created")
             case "webhook_endpoints", _:
@@ -132,7 +144,7 @@ def make_plausible(fields, real):
 
 def fuzz(operation, merchant, session):
     """Gives a count of the statuses that the operation answered with."""
-    resource, *rest = operation.path.removeprefix("/v1/").split("/")
+    resource, *rest = operation.path.removeprefix("/v1/").replace("checkout/", "checkout_").split("/")
     path_id = merchant.new_id(resource, *rest[1:]) if "{id}" in rest else None
     paid = merchant.pay()
     real = {"currency": "usd", "amount": 100, "amount_to_capture": 100, "payment_method": "pm_card_visa"}
@@ -153,6 +165,8 @@ def fuzz(operation, merchant, session):
                     make_plausible(fields, real)
             if resource == "refunds" and not path_id and isinstance(case.body, dict):
                 case.body.setdefault("charge", paid.latest_charge)
+            if resource in SMALLEST and not path_id and isinstance(case.body, dict):
+                case.body = (case.body if turn else {}) | SMALLEST[resource]
         if resource == "webhook_endpoints" and operation.method.upper() == "POST":
             # The dispatcher calls what is registered here, so no made-up address may get through.
             assume(isinstance(case.body, dict))
@@ -214,7 +228,8 @@ def check(document):
     def check(answer, status=200):
         assert answer.status_code == status, answer.text
         segments = answer.request.path_url.partition("?")[0].split("/")
-        path = "/".join("{id}" if place == 3 else each for place, each in enumerate(segments))
+        id_place = 4 if segments[2] == "checkout" else 3
+        path = "/".join("{id}" if place == id_place else each for place, each in enumerate(segments))
         described = document["paths"][path][answer.request.method.lower()]["responses"][str(status)]
         if "$ref" in described:
             described = components["responses"][described["$ref"].rpartition("/")[2]]
@@ -263,6 +278,27 @@ def test_objects_in_every_state_are_described_with_their_expansions_and_events(m
     listed("events", limit=50)
     merchant.first("webhook_attempts")
     listed("webhook_attempts")
+
+
+def test_sessions_and_the_catalog_are_described_with_their_expansions_and_events(merchant, check):
+    product = merchant.v1.products.create(
+        {"name": "A mug", "default_price_data": {"currency": "usd", "unit_amount": 5}}
+    )
+    paid = checkout.new_session(merchant, line_items=[{"price": product.default_price, "quantity": 1}])
+    saved = checkout.new_session(merchant, mode="setup", customer_creation="always")
+    for each in (paid, saved):
+        checkout.pay(merchant, each)
+        checkout.events_of(merchant, each, "completed")
+    check(merchant.request("DELETE", f"/v1/products/{merchant.new_id('products')}"))
+    for path, *expand in (
+        ("checkout/sessions", "line_items.data.price.product", "customer", "payment_intent", "setup_intent"),
+        (f"checkout/sessions/{paid.id}/line_items", "price.product"),
+        ("products", "default_price"),
+        ("prices", "product"),
+        ("events",),
+    ):
+        query = {"limit": 20, "expand[]": [f"data.{each}" for each in expand]}
+        assert check(merchant.request("GET", f"/v1/{path}", params=query))["data"]
 
 
 def test_a_browsers_answers_are_described(merchant, check):

@@ -7,7 +7,7 @@ import requests
 from gateway.api.presenter import MAX_EXPAND_DEPTH
 from gateway.core import http, params
 from gateway.payments.idempotency import MAX_KEY_CHARS
-from gateway.wire import amounts
+from gateway.wire import amounts, checkout_params
 from gateway.wire import params as wire
 from loadtests.harness.stack import ROOT
 
@@ -18,7 +18,7 @@ def test_the_table_of_routes_is_complete(stack):
     paths = requests.get(f"{stack.api}/openapi.json", timeout=30).json()["paths"]
     listed = {
         (method.lower(), base + rest)
-        for base, calls in re.findall(r"^\| `(/v1/\w+)` \|(.*)", PAGE, re.MULTILINE)
+        for base, calls in re.findall(r"^\| `(/v1/[\w/]+)` \|(.*)", PAGE, re.MULTILINE)
         for method, rest in re.findall(r"`(GET|POST|DELETE) ?([^`]*)`", calls)
     }
     assert listed == {(method, path) for path in paths for method in paths[path]}
@@ -33,6 +33,7 @@ def test_the_table_of_limits_has_the_codes_numbers():
         "fields": (http.MAX_FIELDS, http.MAX_DEPTH, params.MAX_LIST_ITEMS),
         "amount": (amounts.MAX_AMOUNT, amounts.MAX_SMALL_UNIT_AMOUNT),
         "`metadata`": (wire.MAX_METADATA_KEYS,),
+        "`line_items`": (checkout_params.MAX_LINE_ITEMS, checkout_params.MAX_QUANTITY),
         "`evidence`": (wire.MAX_EVIDENCE_CHARS,),
         "`expand`": (MAX_EXPAND_DEPTH,),
         "`Idempotency-Key`": (MAX_KEY_CHARS,),

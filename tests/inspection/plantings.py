@@ -4,7 +4,7 @@ import requests
 
 from gateway.core.ids import child_id, created_ms, id_at
 from gateway.events.compression import pack
-from tests.support import stored
+from tests.support import checkout, stored
 from tests.support.shop import VISA, Shop, refused
 
 PLANTINGS = {}
@@ -362,3 +362,44 @@ def a_hold_that_the_provider_released(shop):
 def success_that_the_provider_never_gave(shop):
     intent = shop.scripted(decision="ignore")
     return forge(shop, intent, lambda records: part(records[-1], "authorize").update(state="succeeded"))
+
+
+def paid_session(shop):
+    checkout.pay(shop, session := checkout.new_session(shop))
+    return checkout.intent_of(shop, session)
+
+
+@plants("checkout_session", "is expired while it is succeeded")
+def a_paid_session_that_expired(shop):
+    return forge(shop, paid_session(shop), lambda records: records[-1]["intent"]["session"].update(stage="expired"))
+
+
+@plants("checkout_session", "when its session was over")
+def an_attempt_after_its_sessions_time(shop):
+    return forge(shop, paid_session(shop), lambda records: records[0]["intent"]["session"].update(expires_ms=1))
+
+
+@plants("checkout_session", "not the total of its line items")
+def a_line_item_that_was_not_charged(shop):
+    session = checkout.new_session(shop)
+    forge(shop, session, lambda records: records[0]["subject"]["items"][0].update(quantity=2))
+    return session.payment_intent
+
+
+@plants("timer", "nothing will expire it")
+def a_session_without_its_timer(shop):
+    intent = checkout.intent_of(shop, checkout.new_session(shop))
+    return damage(shop, intent, "UPDATE intents SET expire_at_ms = NULL WHERE id = $1")
+
+
+@plants("row_differs", "in status_key")
+def a_paid_session_listed_as_open(shop):
+    return damage(
+        shop, paid_session(shop), "UPDATE checkout_sessions SET status_key = merchant || ' open' WHERE intent = $1"
+    )
+
+
+@plants("row_differs", "in active")
+def a_price_missing_from_the_active_ones(shop):
+    price = shop.v1.prices.create(checkout.line()["price_data"])
+    return damage(shop, price, "UPDATE prices SET active = false WHERE id = $1")

@@ -16,6 +16,7 @@ from gateway.inspection.stores import open_stores
 from loadtests.harness.stack import Stack, tillgate, wait_for
 from tests.inspection import plantings
 from tests.inspection.plantings import PLANTINGS
+from tests.support import checkout
 from tests.support.cards import lookalike
 from tests.support.shop import VISA, Shop, refused
 
@@ -71,6 +72,12 @@ def trade(shop):
     saved = shop.v1.setup_intents.create({"customer": customer.id, "payment_method": shop.card(), "confirm": True})
     shop.v1.payment_methods.detach(saved.payment_method)
     shop.v1.customers.delete(customer.id)
+    checkout.new_session(shop, client_reference_id=order[3:], success_url=f"https://shop.example/{order}")
+    checkout.pay(shop, checkout.new_session(shop, customer_creation="always"))
+    checkout.pay(shop, checkout.new_session(shop, mode="setup"), "pm_card_resetApproved")
+    shop.v1.checkout.sessions.expire(checkout.new_session(shop).id)
+    shop.v1.prices.create(checkout.line()["price_data"] | {"lookup_key": order[3:]})
+    shop.v1.products.delete(shop.v1.products.create({"name": "A mug"}).id)
 
 
 @pytest.fixture(scope="module")

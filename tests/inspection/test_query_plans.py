@@ -33,6 +33,13 @@ PAGES = {
     ("customers", "merchant"): "customers_merchant",
     ("customers", "email_key"): "customers_email",
     ("payment_methods", "customer"): "payment_methods_customer",
+    ("checkout_sessions", "merchant"): "checkout_sessions_merchant",
+    ("checkout_sessions", "status_key"): "checkout_sessions_status",
+    ("checkout_sessions", "customer"): "checkout_sessions_customer",
+    ("checkout_sessions", "email_key"): "checkout_sessions_email",
+    ("products", "merchant"): "products_merchant",
+    ("prices", "merchant"): "prices_merchant",
+    ("prices", "product"): "prices_product",
 }
 # One merchant and one customer, so that an index which starts with either looks as good as any.
 FEW_SHARD_ROWS = """
@@ -43,6 +50,9 @@ INSERT INTO operations SELECT 1, 0, true, id, 'm', id, 'authorize', 'sending', N
 INSERT INTO disputes SELECT id, 'm', id, body FROM few;
 INSERT INTO customers SELECT id, 'm', 'e', body FROM few;
 INSERT INTO payment_methods SELECT id, 'm', 'c', body FROM few;
+INSERT INTO checkout_sessions SELECT id, 'm', id, 's', 'c', 'e' FROM few;
+INSERT INTO products SELECT id, 'm', true, NULL, 'good' FROM few;
+INSERT INTO prices SELECT id, 'm', 'p', true, 'usd' FROM few;
 INSERT INTO idempotency_keys SELECT n, id::bytea, '', id, id FROM few;
 """
 FEW_CONTROL_ROWS = """

@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import ts from "typescript";
 
 const { schemas } = JSON.parse(readFileSync("openapi.json", "utf8")).components;
-const OBJECTS = ["PaymentIntent", "SetupIntent", "Charge", "Refund", "Dispute", "Customer", "PaymentMethod", "WebhookEndpoint", "Event", "BalanceTransaction", "Payout"];
+const OBJECTS = ["PaymentIntent", "SetupIntent", "Charge", "Refund", "Dispute", "Customer", "PaymentMethod", "WebhookEndpoint", "Event", "BalanceTransaction", "Payout", "Product", "Price", "LineItem"];
 
 const fileOf = (name) => `node_modules/stripe/esm/resources/${name}s.d.ts`;
 const program = ts.createProgram(OBJECTS.map(fileOf), { strict: true, module: ts.ModuleKind.NodeNext, lib: ["lib.es2022.d.ts"], types: [] });

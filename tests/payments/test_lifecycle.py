@@ -248,4 +248,5 @@ def test_no_order_of_requests_and_provider_results_breaks_a_payment():
             check_step(before, payment)
             seen.update(payment.signals)
     edits = {Signal.CREATED, Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_CLEARED, Signal.REFUND_DESCRIBED}
-    assert set(Signal) - seen <= edits | {Signal.PREPARED}
+    of_sessions = {each for each in Signal if each.startswith("session_")}  # which have histories of their own
+    assert set(Signal) - seen <= edits | {Signal.PREPARED} | of_sessions

@@ -24,6 +24,7 @@ from gateway.payments.rules import attempts, intents
 from gateway.payments.rules.attempts import ConfirmOptions, Route
 from loadtests.harness.backups import Snapshot, propose_and_approve
 from loadtests.harness.stack import Stack, wait_for
+from tests.support import checkout
 from tests.support.shop import Shop, refused
 
 PAYMENT = {"amount": 5000, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
@@ -135,9 +136,12 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     sent = Requests(shop)
     fresh, unwanted, paid, held = shop.create(), shop.create(), shop.pay(), shop.pay(capture_method="manual")
     customer = shop.v1.customers.create({"payment_method": (card := shop.card())})
+    bought_session, ended_session = checkout.new_session(shop), checkout.new_session(shop)
     copy = Snapshot(own, "shard 0")
     wait_for(lambda: shop.request("GET", "/v1/refunds").ok)
 
+    checkout.pay(shop, bought_session)
+    assert shop.post(f"/v1/checkout/sessions/{ended_session.id}/expire").ok  # with no key, so nothing remembers it
     lost = sent.send("payment", "/v1/payment_intents", PAYMENT | {"order_reference": "order 1"})
     sent.send("confirm", f"/v1/payment_intents/{fresh.id}/confirm", VISA)
     sent.send("capture", f"/v1/payment_intents/{held.id}/capture", {"amount_to_capture": 700})
@@ -186,7 +190,10 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     flush(own)
     reopen(shop)
 
+    checkout.pay(shop, ended_session)
     wait_for(lambda: shown(shop) == before)
+    assert checkout.told(shop, bought_session, "completed") == [("completed", "paid")]
+    assert checkout.state(shop, ended_session) == ("expired", "unpaid")
     assert shop.v1.customers.payment_methods.list(customer.id).data == []
     for name in sent.sent:
         answer = sent.repeat(name)

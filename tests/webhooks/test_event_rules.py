@@ -62,6 +62,7 @@ def test_a_type_keeps_the_code_under_which_it_is_stored():
 
 def test_the_catalogue_has_just_the_types_that_payments_give(timelines):
     others = event_types.matching(["customer.*", "payment_method.*", "payout.*", "balance.*", "webhook_endpoint.*"])
+    others |= event_types.matching(["checkout.*", "product.*", "price.*"])
     assert {each.type for _, _, each in all_events(timelines)} == set(event_types.TYPES) - others
 
 

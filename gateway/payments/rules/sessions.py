@@ -69,6 +69,10 @@ def check_offered(params: SessionCreate) -> None:
     for place, item in enumerate(params.line_items):
         if item.adjustable_quantity and item.adjustable_quantity.enabled:
             raise unsupported(f"line_items[{place}][adjustable_quantity]", checkout.FIXED_TOTAL)
+    for place, field in enumerate(params.custom_fields or ()):
+        if not field.optional:
+            why = "The page cannot ask for it, and the order would be paid without it. Ask first, or make it optional"
+            raise unsupported(f"custom_fields[{place}]", why)
     for name in ("line_items", "payment_intent_data") if params.mode == "setup" else ("setup_intent_data",):
         if getattr(params, name):
             raise invalid(name, f"left out in {params.mode} mode")
@@ -170,10 +174,20 @@ def expire_if_due(payment: Payment, cause: Cause) -> Payment:
     return payment
 
 
-def require_payable(intent: Intent, at_ms: int) -> None:
+def check_confirm(before: Intent, edited: Intent, at_ms: int) -> None:
+    """For a browser's confirm, before it voids or routes anything. `edited` has the details that the buyer gave."""
+    _require_open(before, at_ms)
+    assert before.session is not None
+    countries = before.session.options.get("shipping_address_collection", {}).get("allowed_countries")
+    is_buyers_to_give = not edited.is_setup and (edited.shipping is None or "shipping" in edited.buyers_fields)
+    if countries and is_buyers_to_give and (edited.shipping or {}).get("address", {}).get("country") not in countries:
+        raise Refusal("parameter_invalid", "Give an address in a country that the shop ships to.", param="shipping")
+
+
+def _require_open(intent: Intent, at_ms: int) -> None:
     """The timer may be late, so the time is checked as well as the stage."""
-    if (session := intent.session) is not None and not session.takes_attempts(at_ms):
-        ended = "is complete" if session.status == "complete" else "has expired"
+    if intent.session and not intent.session.takes_attempts(at_ms):
+        ended = "is complete" if intent.session.status == "complete" else "has expired"
         raise IntentRefusal(intent, f"This checkout {ended}, and takes no new payment.", "checkout_session_not_open")
 
 
@@ -199,9 +213,8 @@ def follow(before: Payment, after: Payment, cause: Cause, limits: Limits) -> Pay
 
 
 def _check_request(intent: Intent, signals: Sequence[Signal], cause: Cause) -> None:
-    is_attempt = Signal.CONFIRMED in signals
-    if is_attempt:
-        require_payable(intent, cause.at_ms)
+    if is_attempt := Signal.CONFIRMED in signals:
+        _require_open(intent, cause.at_ms)
     if Signal.REVISED in signals or Signal.METHOD_CLEARED in signals or (Signal.METHOD_SET in signals) != is_attempt:
         raise belongs_to_session(intent, "Its terms cannot be changed. Expire the session, and create another.")
 

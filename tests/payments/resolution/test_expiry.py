@@ -11,6 +11,7 @@ import msgspec
 from gateway.dev.ports import free_block
 from gateway.storage.business_time import POLL_S
 from loadtests.harness.stack import ROOT, TILLGATE, wait_for
+from tests.support import checkout
 from tests.support.shop import refused
 
 
@@ -154,6 +155,26 @@ def test_a_payment_made_without_a_callback_is_found_and_not_expired(own):
     expired = own.becomes_in_time(unpaid, "requires_payment_method")
     assert expired.last_payment_error.code == "payment_intent_payment_attempt_expired"
     own.becomes_in_time(challenged, "succeeded")
+
+
+def test_a_session_expires_on_time_unless_its_payment_may_yet_succeed(own):
+    soon = own.create().created + 1_800
+    idle, late, finished, failed = (checkout.new_session(own, expires_at=soon) for _ in range(4))
+    for each in (finished, failed):
+        checkout.pay(own, each, "pm_card_authenticationRequired", return_url="https://shop.example/back")
+    own.stack.kill("scheduler", signal.SIGSTOP)
+    try:
+        own.stack.advance("31m")
+        assert checkout.pay(own, late).json()["error"]["code"] == "checkout_session_not_open"
+    finally:
+        own.stack.kill("scheduler", signal.SIGCONT)
+    for each in (idle, late):
+        assert checkout.told(own, each, "expired") == [("expired", "unpaid")]
+    assert checkout.state(own, finished) == checkout.state(own, failed) == ("open", "unpaid")
+    own.answer_challenge(checkout.intent_of(own, finished))
+    own.answer_challenge(checkout.intent_of(own, failed), "fail")
+    assert checkout.told(own, finished, "completed") == [("completed", "paid")]
+    assert checkout.told(own, failed, "expired") == [("expired", "unpaid")]
 
 
 def test_a_key_lasts_a_day_at_least_and_is_then_purged(own):
