@@ -182,7 +182,8 @@ def test_each_alert_can_fire_and_can_stay_quiet(promtool, tmp_path):
 
 
 def test_the_cases_use_only_labels_that_the_metrics_have():
-    for module in (*(entry.module for entry in ROLES.values()), "gateway.events.kafka.log"):
+    imported_on_use = "gateway.events.kafka.log", "gateway.storage.restores.guard"
+    for module in (*(entry.module for entry in ROLES.values()), *imported_on_use):
         import_module(module)
     for series in {each for cases in CASES.values() for case in cases for each in case if not each.startswith("up{")}:
         metric = REGISTRY._names_to_collectors[named(series).partition("{")[0]]
