@@ -1,6 +1,7 @@
 """Runs the real `tillgate dev` for a test, and reaches into it as a user or an operator would."""
 
 import asyncio
+import contextlib
 import ctypes
 import json
 import os
@@ -19,6 +20,7 @@ import asyncpg
 import msgspec
 
 from gateway.core.clock import parse_duration_ms
+from gateway.core.errors import Unavailable
 from gateway.core.settings import CONSUMERS
 from gateway.core.settings_file import load_settings
 from gateway.dev.programs import server_programs
@@ -55,6 +57,15 @@ def wait_for(condition, timeout_s=WAIT_TIMEOUT_S):
 def _run(coroutine):
     with ThreadPoolExecutor(1) as thread:  # so that async tests can call it too
         return thread.submit(asyncio.run, coroutine).result()
+
+
+async def _until_connected(database):
+    """A role's time limit for connecting is too short for a machine that other tests are filling."""
+    async with asyncio.timeout(WAIT_TIMEOUT_S):
+        while True:
+            with contextlib.suppress(Unavailable):
+                return await database.ping()
+            await asyncio.sleep(0.3)
 
 
 def _environment(added):
@@ -194,6 +205,7 @@ class Stack:
     def _in_control(self, work):
         async def run():
             async with control_database(self.settings) as control:
+                await _until_connected(control)
                 return await work(control)
 
         return _run(run())

@@ -62,7 +62,7 @@ async def test_a_role_is_not_ready_while_its_stores_disk_is_full_or_only_just_ha
     monkeypatch.setattr(disk_space, "PROBE_EVERY_S", 0)
     monkeypatch.setattr(disk_space, "RECOVERY_S", 0.2)
     async with collections_service(cluster) as service:
-        role = service.plane.role
+        role = service.context.role
         role.started = True
 
         async def is_ready():

@@ -45,7 +45,7 @@ def everything(shell, intents):
 @pytest.mark.timeout(400)
 def test_a_live_installation_is_the_same_after_the_changelogs_steps_and_goes_on(shell):
     release = first_release()
-    _installing, _your_values, *first_steps = blocks(release / "docs/operators/install.md", "sh")
+    _installing, _your_values, *first_steps = blocks(release / "docs/install.md", "sh")
     [back_up] = blocks("docs/operators/backup.md", "sh")
     changelog = (ROOT / "CHANGELOG.md").read_text()
     stop, migrate, start, check = (textwrap.dedent(part.partition("```")[0]) for part in changelog.split("```sh\n")[1:])

@@ -89,7 +89,7 @@ async def test_a_check_finds_a_difference_and_a_rebuild_repairs_it(service, open
         ]
         # As after a crash between a write and its note: older decisions come again, and must not win.
         await service.database.fetch("UPDATE search_indexes SET position = 0")
-        await indexer._bring_to(30)
+        await indexer._index_through(30)
         await service.database.fetch("UPDATE search_indexes SET position = (SELECT max(position) FROM decisions)")
         assert await differing() == []
 

@@ -98,7 +98,7 @@ def check_sanctions(data, parties):
 
 
 def bank_files(source, *samples):
-    sources = f"gateway/books/bank/{source}"
+    sources = f"gateway/books/bank/formats/{source}"
     return Target(
         read=read_bank_file, samples=[*samples], sources=sources, refusals=(UnreadableBankFile,), check=check_document
     )
@@ -113,9 +113,9 @@ _CAMT = camt(statement("100.00", "76.75", DAY, *_ENTRIES))
 
 TARGETS = {
     "camt": bank_files(
-        "camt.py", _CAMT, _CAMT.replace(b"<Dt><Dt>2031-03-04</Dt>", b"<Dt><DtTm>2031-03-04T23:59:59+05:30</DtTm>")
+        "camt053.py", _CAMT, _CAMT.replace(b"<Dt><Dt>2031-03-04</Dt>", b"<Dt><DtTm>2031-03-04T23:59:59+05:30</DtTm>")
     ),
-    "mt940": bank_files("mt940_file.py", MT940),
+    "mt940": bank_files("mt940.py", MT940),
     "pain002": bank_files(
         "pain002.py", pain002("M1", "PART", "PART", [("A", "RJCT"), ("B", "ACSC")]), pain002("M1", "RJCT", "RJCT")
     ),

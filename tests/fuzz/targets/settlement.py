@@ -85,7 +85,7 @@ TARGETS = {
     "sheets-amount": Target(
         read=lambda data: parse_amount(text_of(data), "usd", lambda: "."),
         samples=[b"-1250.50", b"1,234", b"(1.234.567,8)", b"$ 12,34,567.00", b"1.23456E+03", b"5-"],
-        sources="adapters/sheets/amounts.py",
+        sources="adapters/sheets/cells.py",
         refusals=(BadCell,),
         check=check_amount,
     ),
@@ -99,7 +99,7 @@ TARGETS = {
             b"Jan 12, 2027 12:15 AM",
             b"46399.4270833",
         ],
-        sources="adapters/sheets/times.py",
+        sources="adapters/sheets/cells.py",
         refusals=(BadCell,),
         check=check_time,
     ),
