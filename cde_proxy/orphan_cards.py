@@ -32,5 +32,10 @@ async def erase_orphans(database: Database, vault: Vault, api: ApiClient) -> boo
         raise Unavailable(f"the api: status {reply.status}")
     if missing := set(msgspec.json.decode(reply.body, type=MethodIds).ids):
         await vault.erase([token for token, method in entries if method in missing])
-    await database.fetch(_DELETE_ENTRIES, [token for token, _ in entries])
+    await forget_entries(database, [token for token, _ in entries])
     return len(entries) == PAGE_ENTRIES
+
+
+async def forget_entries(database: Database, tokens: list[str]) -> None:
+    """For cards that have been erased, or whose methods are known to exist."""
+    await database.fetch(_DELETE_ENTRIES, tokens)

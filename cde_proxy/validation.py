@@ -32,9 +32,9 @@ class TypedCard(Struct, frozen=True):
         return "<TypedCard>"
 
 
-def read_card(typed: TypedCard, now_ms: int) -> Card:
+def read_card(typed: TypedCard, now_ms: int, *, may_be_expired: bool = False) -> Card:
     number = _number(typed.number)
-    month, year = _expiry(typed, datetime.fromtimestamp(now_ms // 1000, UTC))
+    month, year = _expiry(typed, datetime.fromtimestamp(now_ms // 1000, UTC), may_be_expired)
     code = _plain(typed.cvc)
     digits = 4 if card_brand(number) == "amex" else 3
     if code and not (len(code) == digits and _CODE.fullmatch(code)):
@@ -61,17 +61,17 @@ def _number(typed: str | None) -> str:
     raise _card_error("incorrect_number" if could_be_issued else "invalid_number", "number", message)
 
 
-def _expiry(typed: TypedCard, now: datetime) -> tuple[int, int]:
+def _expiry(typed: TypedCard, now: datetime, may_be_expired: bool) -> tuple[int, int]:
     if not (typed_month := _MONTH.fullmatch(_plain(typed.exp_month))):
         raise _card_error("invalid_expiry_month", "exp_month", "The card's expiry month must be from 1 to 12.")
     if not (typed_year := _YEAR.fullmatch(_plain(typed.exp_year))):
         raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year must be written as 30 or 2030.")
     month, year = int(typed_month[0]), 2000 + int(typed_year[1])
-    if year < now.year:
+    if year < now.year and not may_be_expired:
         raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year is in the past.")
     if year > now.year + MAX_YEARS_AHEAD:
         raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year is too far ahead.")
-    if (year, month) < (now.year, now.month):
+    if (year, month) < (now.year, now.month) and not may_be_expired:
         raise _card_error("invalid_expiry_month", "exp_month", "The card's expiry month is in the past.")
     return month, year
 

@@ -58,10 +58,18 @@ class Vault:
         self._writes = Batcher(self._write)
 
     async def store(self, card: Card, merchant: str, method: str = "") -> CardFacts:
-        facts = _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))
+        return (await self.store_all({method: card}, merchant))[method]
+
+    async def store_all(self, cards: Mapping[str, Card], merchant: str) -> dict[str, CardFacts]:
+        """Both mappings are by the id that each card's payment method will have."""
+        facts = {
+            method: _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))
+            for method, card in cards.items()
+        }
         if self._check_open:
             await self._check_open()
-        await self._writes.submit(replace(self._seal(facts.token, card), method=method))
+        sealed = [replace(self._seal(facts[method].token, card), method=method) for method, card in cards.items()]
+        await (self._writes.submit(sealed[0]) if len(sealed) == 1 else self._write(sealed))  # lone cards share a commit
         return facts
 
     async def seed(self, numbers: Mapping[str, str]) -> dict[str, CardFacts]:

@@ -20,7 +20,7 @@ MAX_REMEMBERED = 1_024  # spellings of currencies, types and batches, which repe
 
 _is_plain = re.compile(r"[A-Za-z0-9_-]{1,255}").fullmatch  # 255 is Stripe's limit, which is the widest
 _NUMBER_FORMAT = re.compile(r"^([0-9]{1,9})[.,]00?$")  # Adyen's batch 42, shown as 42.0
-_is_rounded = re.compile(r"[0-9](?:[.,][0-9]+)?E\+[0-9]+", re.IGNORECASE).fullmatch
+is_rounded = re.compile(r"[0-9](?:[.,][0-9]+)?E\+[0-9]+", re.IGNORECASE).fullmatch
 
 _DECORATION = re.compile(r"[\s'\u2019$€£¥₹]")
 _SIGNED = re.compile(r"\((?P<a>[0-9.,]+)\)|[-\u2212](?P<b>[0-9.,]+)|(?P<c>[0-9.,]+)-|\+?(?P<plus>[0-9.,]+)")
@@ -78,7 +78,7 @@ def their_reference(text: str) -> str:
         return ""
     if _is_plain(text):
         return mask_card_numbers(text.encode()).decode()
-    if _is_rounded(text):
+    if is_rounded(text):
         raise BadCell(
             f"A spreadsheet has rounded the reference {shown(text)}, and its digits are lost. "
             "Import the file as the provider sent it."

@@ -38,8 +38,10 @@ class Layout(Struct, frozen=True):
     title: str
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    amounts: tuple[str, ...]
-    time: str
+    amounts: tuple[str, ...] = ()
+    time: str = ""
+    has_text: bool = False  # names or notes are read, so every byte must be UTF-8
+    family: str = ""  # the columns whose names start with this word come last, as `Sheet.family` lists them
 
 
 class Sheet:
@@ -47,13 +49,14 @@ class Sheet:
         self._file = file
         self._layout = layout
         self._separator = ","
+        self.family: list[str] = []
         self._decimal_mark = cache(self._find_decimal_mark)
         date_order = cache(lambda: self._scan_for(date_order_in, (layout.time,)))
         self.time_ms = lru_cache(MAX_REMEMBERED)(partial(parse_time_ms, order=date_order))  # neighbours often share one
 
     def read(self, read_row: Callable[..., T]) -> Iterator[T]:
         """Calls `read_row` with each row's line number and cells."""
-        for number, cells in self._rows():
+        for number, cells in self.rows():
             try:
                 yield read_row(number, *map(str.strip, cells))
             except BadCell as cause:
@@ -79,19 +82,23 @@ class Sheet:
         indexes = [names.index(column) for column in columns]
         position = self._file.tell()
         try:
-            found = (evidence_in(cells[index].strip()) for _, cells in self._rows() for index in indexes)
+            found = (evidence_in(cells[index].strip()) for _, cells in self.rows() for index in indexes)
             return next(filter(None, found), None)
         finally:
             self._file.seek(position)
 
-    def _rows(self) -> Iterator[tuple[int, tuple[str, ...]]]:
-        with contextlib.closing(_Lines(self._file)) as lines:
+    def rows(self, *, misfits: bool = False) -> Iterator[tuple[int, tuple[str, ...]]]:
+        """Each row's line number and cells. With `misfits`, a row that is too wide has no cells, and is no error."""
+        with contextlib.closing(_Lines(self._file, "strict" if self._layout.has_text else "replace")) as lines:
             stream = iter(lines)
             indexes, width = self._header(stream)
             pick = itemgetter(*indexes)
             try:
                 for row in csv.reader(stream, delimiter=self._separator, skipinitialspace=True, strict=True):
                     if len(row) != width:
+                        if misfits and "".join(row[width:]).strip():
+                            yield lines.number, ()
+                            continue
                         row = _fit_to_header(row, width, lines)
                     if row[0].strip() or "".join(row).strip():
                         row.append("")  # stands for the optional columns that the file lacks
@@ -113,7 +120,9 @@ class Sheet:
                     if twice := [names[index] for index in indexes if index >= 0 and names.count(names[index]) > 1]:
                         raise UnreadableFile(f"Two columns are called {twice[0]}. Remove one.", number)
                     self._separator = separator
-                    return indexes, len(names)
+                    family = [at for at, name in enumerate(names) if layout.family and name.startswith(layout.family)]
+                    self.family = [cells[at].strip() for at in family]
+                    return indexes + family, len(names)
                 if len(missing) < len(nearest[1]):
                     nearest = number, missing
         lacking = ", ".join(column.replace("|", " or ") for column in nearest[1])
@@ -129,26 +138,36 @@ def _column_index(column: str, names: list[str]) -> int:
 
 
 class _Lines:
-    """The file's lines from its start. Bytes that are not UTF-8 occur only in names and notes, which go unread."""
+    """The file's lines from its start. Bytes that are not UTF-8 occur only in names and notes."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        file.seek(0)
-        self._text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
+    def __init__(self, file: BinaryIO, errors: str) -> None:
+        if file.seekable():
+            file.seek(0)
+        self._text = io.TextIOWrapper(file, "utf-8-sig", errors)
         self.number = 0
         self.last = ""
 
     def __iter__(self) -> Iterator[str]:
         read = self._text.readline
-        while line := read(MAX_LINE_CHARS):
-            self.number += 1
-            if len(line) == MAX_LINE_CHARS:
-                raise UnreadableFile(f"It has {MAX_LINE_CHARS:,} characters or more. This is not CSV.", self.number)
-            self.last = line
-            yield line
+        try:
+            while line := read(MAX_LINE_CHARS):
+                self.number += 1
+                if len(line) == MAX_LINE_CHARS:
+                    raise UnreadableFile(f"It has {MAX_LINE_CHARS:,} characters or more. This is not CSV.", self.number)
+                self.last = line
+                yield line
+        except UnicodeDecodeError as error:
+            raise not_utf8(error, self.number + 1) from None
 
     def close(self) -> None:
         if not self._text.closed:
             self._text.detach()  # the file is the caller's
+
+
+def not_utf8(error: UnicodeDecodeError, first_line: int) -> UnreadableFile:
+    """`first_line` is the line on which the bytes that were being decoded begin."""
+    line = first_line + error.object.count(b"\n", 0, error.start)
+    return UnreadableFile("The text is not UTF-8, so names would be misread. Save the file as UTF-8.", line)
 
 
 def _fit_to_header(row: list[str], width: int, lines: _Lines) -> list[str]:

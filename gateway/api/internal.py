@@ -3,12 +3,15 @@
 import asyncio
 import hmac
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from adapters import link
+from adapters import card_import, link
+from gateway.api.card_imports import CardImports
 from gateway.api.card_numbers import refuse_card_numbers
 from gateway.api.presenter import Presenter
 from gateway.core import logs
@@ -56,12 +59,17 @@ class InternalApi:
         self._presenter = presenter
         self._secrets = secrets
         self._link_secret = required(engine.settings.link, "link").secret.encode()
+        imports = CardImports(engine, directory)
         self._dispatch = dispatch(
             [
                 ("POST", link.CHECK_CARD_ENTRY_PATH, self._check_card_entry),
                 ("POST", link.REGISTER_CARD_PATH, self._register_card),
                 ("POST", link.MISSING_METHODS_PATH, self._missing_methods),
                 ("POST", link.WATERMARKS_PATH, self._witness_vault),
+                ("POST", card_import.BEGIN_PATH, partial(_answer, card_import.BeginImport, imports.begin)),
+                ("POST", card_import.RESERVE_PATH, partial(_answer, card_import.ReserveIds, imports.reserve)),
+                ("POST", card_import.COMMIT_PATH, partial(_answer, card_import.CommitBatch, imports.commit)),
+                ("POST", card_import.MAP_PATH, partial(_answer, card_import.ReadMap, imports.read_map)),
                 ("POST", TRANSITIONS_PATH, self._transitions),
                 ("GET", OPEN_OPERATIONS_PATH, self._open_operations),
             ]
@@ -137,6 +145,10 @@ class InternalApi:
 
     async def _open_operations(self, _request: Request, _id: str) -> Response:
         return json_response({"operations": await open_operation_ids(self._engine)})
+
+
+async def _answer(kind: type[T], handler: Callable[[T], Awaitable[object]], request: Request, _id: str) -> Response:
+    return json_response(await handler(await _read(request, kind)))
 
 
 async def _read(request: Request, kind: type[T]) -> T:

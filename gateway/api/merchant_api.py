@@ -7,6 +7,7 @@ from gateway.api.admission import Admission
 from gateway.api.card_numbers import refuse_own_cards
 from gateway.api.endpoints import ApiEndpoint
 from gateway.api.metrics import RequestTimes
+from gateway.api.old_ids import old_ids_in, with_new_ids
 from gateway.api.presenter import Expansion, Presenter, plan_expansion, with_older_lists
 from gateway.api.validation import authorize, check_browser, read_params
 from gateway.api.webhook_handlers import RenderedAnswer
@@ -26,6 +27,7 @@ from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.idempotency import Idempotency, IdempotentResult, attach_key
+from gateway.payments.imports.old_ids import OldIds
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.wire import params as wire
 from gateway.wire.api_versions import embeds_lists
@@ -49,6 +51,7 @@ class MerchantApi:
         self._idempotency = idempotency
         self._presenter = presenter
         self._secrets = secrets
+        self._old_ids = OldIds(engine.shards)
         self._times = RequestTimes()
 
     async def handle(self, endpoint: ApiEndpoint, request: Request, path_id: str) -> Response:
@@ -73,6 +76,9 @@ class MerchantApi:
                 if endpoint.method != "GET" and (key := request.headers.get("Idempotency-Key")) is not None:
                     # A browser's keys are kept apart for each intent, so a buyer cannot block or read the server's.
                     attach_key(caller, key, path_id if browser else "", f"{endpoint.method} {request.path}", params)
+                if old_ids := old_ids_in(params, path_id, shard.number):
+                    new_ids = await self._old_ids.find(shard.number, merchant.id, old_ids)
+                    path_id, params = new_ids.get(path_id, path_id), with_new_ids(params, new_ids)
 
                 if endpoint.method == "GET" or endpoint.shape is not None:
                     response = await self._show(endpoint, caller, request.path, path_id, params, plan)

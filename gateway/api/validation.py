@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from adapters.card_import import OLD_METHOD_PREFIXES
 from gateway.api.card_numbers import Lookalikes, refuse_card_numbers
 from gateway.api.endpoints import ApiEndpoint
 from gateway.core.errors import Refusal, no_such
@@ -17,6 +18,7 @@ from hotpath import holds_card_number
 
 _ACCOUNT, _CONTEXT = "Stripe-Account", "Stripe-Context"
 _SUSPECT_FIELDS = wire.UNHONOURED | {"card", "payment_method_data"}
+_PATH_PREFIXES: dict[str, str | tuple[str, ...]] = {**PREFIXES, "payment_method": OLD_METHOD_PREFIXES}
 _CURSORS = frozenset({"starting_after", "ending_before"})  # empty, they ask for the first page
 
 
@@ -55,7 +57,7 @@ def read_params(
     if endpoint.method == "GET":
         for name in sorted(fields.keys() - _CURSORS):
             _refuse_blank(name, fields[name])
-    if path_id and not endpoint.is_list and not path_id.startswith(PREFIXES[endpoint.id_kind or endpoint.kind]):
+    if path_id and not endpoint.is_list and not path_id.startswith(_PATH_PREFIXES[endpoint.id_kind or endpoint.kind]):
         raise no_such(endpoint.id_kind or endpoint.kind, path_id)
     return params, lookalikes
 

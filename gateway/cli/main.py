@@ -21,6 +21,7 @@ COMMANDS = {
     "gateway.cli.inspection": ("audit", "explain"),
     "gateway.cli.log": ("log",),
     "gateway.cli.merchants": ("merchants",),
+    "gateway.cli.cards": ("cards",),
     "gateway.cli.providers": ("providers",),
     "gateway.cli.routing": ("routing",),
     "gateway.cli.callbacks": ("callbacks",),

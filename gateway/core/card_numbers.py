@@ -13,8 +13,9 @@ from msgspec import Struct
 from hotpath import find_card_numbers
 
 # The fields, at any depth, that hold a merchant's own ids. A return URL usually names the order.
+# `network_ref` is a card scheme's id of a payment, which often has 15 digits.
 REFERENCE_FIELDS = frozenset(
-    {"order_reference", "metadata", "return_url", "tracking_number", "shipping_tracking_number"}
+    {"order_reference", "metadata", "return_url", "tracking_number", "shipping_tracking_number", "network_ref"}
     | {"client_reference_id", "success_url", "cancel_url", "image", "images", "url", "lookup_key", "lookup_keys"}
 )
 MAX_DEPTH = 128  # levels of containers, as for the compiled search

@@ -25,6 +25,7 @@ class Source(StrEnum):
     RECONCILIATION = "reconciliation"
     EXPIRY = "expiry"
     RECOVERY = "recovery"  # rebuilt from other stores, after the shard lost it in a restore
+    IMPORT = "import"  # another processor's export of customers and cards
 
 
 class Signal(StrEnum):
@@ -91,7 +92,7 @@ class BaseRecord(StoredStruct, frozen=True, kw_only=True, tag_field="type"):
     at_ms: int
     request: str | None = None
     idempotency_key: str | None = None
-    evidence: str | None = None  # the callback's hash, or the settlement line
+    evidence: str | None = None  # the callback's hash, the settlement line, or an imported object's old id
 
 
 class PaymentRecord(BaseRecord, frozen=True, tag="payment"):

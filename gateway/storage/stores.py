@@ -26,6 +26,7 @@ _SHARD = (
     "gateway.events.kafka",
     "gateway.payments",
     "gateway.payments.erasure",
+    "gateway.payments.imports",
     "gateway.payments.recovery",
     "gateway.webhooks",
 )

@@ -14,7 +14,16 @@ from msgspec.structs import replace
 
 from adapters.vocabulary import Step
 from gateway.events.objects import Dispute, Operation, State, Status
-from gateway.events.records import CartRecord, MethodRecord, PaymentRecord, PriceRecord, ProductRecord, Record, Signal
+from gateway.events.records import (
+    CartRecord,
+    MethodRecord,
+    PaymentRecord,
+    PriceRecord,
+    ProductRecord,
+    Record,
+    Signal,
+    Source,
+)
 from gateway.webhooks.objects import NO_EXTRA
 from gateway.webhooks.render import SESSION_EVENTS, ObjectView, object_of
 from gateway.webhooks.seq_floors import SeqFloor
@@ -88,6 +97,7 @@ _RECURRING = frozenset({"intent.processing", "intent.requires_action", "intent.a
 _UNTIL_PAID = frozenset({"intent.processing", "intent.succeeded", "charge.pending", "charge.succeeded"})
 # Looking up an enum's member costs several times as much as a global.
 _SENDING, _PROCESSING, _AUTHORIZE, _REFUND = State.SENDING, Status.PROCESSING, Step.AUTHORIZE, Step.REFUND
+_IMPORT = Source.IMPORT
 _RENDER = Renderer(livemode=False)  # only for comparing
 
 
@@ -131,7 +141,9 @@ class EventTimeline:
         ):
             return self._events
         subject = record.subject
-        if record.change == "updated":
+        if record.source is _IMPORT and not self._seqs:
+            self._shown[subject.id] = ObjectView(record)  # the merchant has these already, and may have a million
+        elif record.change == "updated":
             self._emit_if_changed(f"{record.__struct_config__.tag}.updated", subject.id, ObjectView(record))
         elif not isinstance(record, MethodRecord) or record.change != "created":
             self._emit(f"{record.__struct_config__.tag}.{record.change}", subject.id, ObjectView(record))

@@ -119,6 +119,11 @@ def every_record_of_a_customer(shop):
     return damage(shop, shop.v1.customers.create(), "DELETE FROM log WHERE object_id = $1")
 
 
+@plants("records_without_row", "imported_ids does not hold")
+def the_old_id_of_an_imported_customer(shop):
+    return forge(shop, shop.v1.customers.create(), lambda records: records[0].update(source="import", evidence="cus_1"))
+
+
 @plants("row_without_records", "disputes holds du_1")
 def a_dispute_from_nowhere(shop):
     return damage(shop, shop.pay(), "INSERT INTO disputes VALUES ('du_1', 'acct_other', $1)")

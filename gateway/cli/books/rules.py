@@ -22,8 +22,8 @@ from gateway.books.replay.rule_requirements import unmet_requirements
 from gateway.books.replay.shadow import ShadowReport, open_shadow, rules_in_force
 from gateway.cli import identity, times
 from gateway.cli.audited_reads import FINANCE, NOTHING_MASKED, audited_read
-from gateway.cli.books.progress import progress_bar
 from gateway.cli.identity import As, Reason, audited_change
+from gateway.cli.progress import progress_bar
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal

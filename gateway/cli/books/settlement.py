@@ -17,8 +17,8 @@ from gateway.books.settlement.reconciliation.matcher import open_matcher
 from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
 from gateway.cli.audited_reads import FINANCE, audited_read, require_unmasked
-from gateway.cli.books.progress import progress_bar
 from gateway.cli.identity import As
+from gateway.cli.progress import progress_bar
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money

@@ -11,7 +11,7 @@ from gateway.core.findings import Finding
 from gateway.core.ids import shard_of
 from gateway.events.catalog import Price, Product
 from gateway.events.objects import OPEN_STATES, Customer, PaymentMethod, State, Status
-from gateway.events.records import Payment, PaymentRecord, Record, decode_record
+from gateway.events.records import Payment, PaymentRecord, Record, Source, decode_record
 from gateway.payments.checks.records import check_payment, latest
 from gateway.payments.store.tables import scoped
 
@@ -34,6 +34,11 @@ class ObjectHistory(Struct):
 
     def payment_records(self) -> list[PaymentRecord]:
         return [record for record in self.records if isinstance(record, PaymentRecord)]
+
+    def old_key(self) -> str | None:
+        """Its key in `imported_ids`, if an import made it."""
+        first = self.records[0]
+        return scoped(first.subject.merchant, first.evidence) if first and first.source is Source.IMPORT else None
 
 
 def readable(record: bytes) -> Record | None:
@@ -63,6 +68,8 @@ def check_history(history: ObjectHistory, shard: int) -> Iterator[Finding]:
         expected = {("payment_methods", history.id): row}
     elif isinstance(last.subject, Product | Price) and not last.subject.inline:
         expected = _catalog_rows(last.subject)
+    if history.old_key():
+        expected["imported_ids", history.id] = {}
     yield from _rows_agree(history.id, expected, history.rows)
     for _, part_id in expected:
         if shard_of(part_id) != shard:

@@ -49,6 +49,7 @@ _ROWS_OF_OBJECTS = {
     "products": "SELECT id, merchant, active, shippable, type, url FROM products WHERE id = ANY($1::text[])",
     "prices": "SELECT id, merchant, product, active, currency, lookup_key FROM prices WHERE id = ANY($1::text[])",
 }
+_IMPORTED_IDS = "SELECT old_key, id FROM imported_ids WHERE old_key = ANY($1::text[])"
 _ROWS_WITHOUT_RECORDS = {
     "intents": "SELECT id FROM intents t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
     "callback_events": """
@@ -56,6 +57,7 @@ _ROWS_WITHOUT_RECORDS = {
     """,
     "operations": "SELECT intent FROM operations t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)",
     "disputes": "SELECT intent FROM disputes t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)",
+    "imported_ids": "SELECT id FROM imported_ids t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
     "customers": "SELECT id FROM customers t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
     "payment_methods": "SELECT id FROM payment_methods t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
     "checkout_sessions": """
@@ -120,6 +122,9 @@ async def read_histories(shard: Database, ids: Iterable[str]) -> list[ObjectHist
         for table, sql in _ROWS_OF_OBJECTS.items():
             for row in await fetch(sql, list(found)):
                 found[row[0]].rows[table, row["id"]] = dict(row)
+        if imported := {key: each for each in found.values() if (key := each.old_key())}:
+            for old_key, new_id in await fetch(_IMPORTED_IDS, list(imported)):
+                imported[old_key].rows["imported_ids", new_id] = {}
         if pending := [each.id for each in found.values() if _is_pending(each.records[-1])]:
             for (intent_id,) in await fetch(_IN_FLIGHT, pending):
                 found[intent_id].is_in_flight = True

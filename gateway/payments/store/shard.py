@@ -70,6 +70,7 @@ class OrderHeld(Refusal):
 
 _CONFLICTS: dict[str | None, Callable[[], Exception]] = {
     "log_pkey": StaleVersion,
+    "imported_ids_pkey": StaleVersion,
     "idempotency_keys_pkey": KeyTaken,
     "callback_events_pkey": EventSeen,
     "intents_one_per_order": OrderHeld,

@@ -21,7 +21,7 @@ from gateway.core.ids import created_ms
 from gateway.events.catalog import Price, Product
 from gateway.events.compression import pack
 from gateway.events.objects import OPEN_STATES, CheckoutSession, Intent, Operation, State
-from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Record
+from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Record, Source
 from gateway.payments.rules.expiry import expiry_due_ms
 from gateway.payments.rules.outcomes import SENDER_GRACE_MS
 
@@ -100,6 +100,7 @@ _WRITES = {
     "sessions": _upsert("checkout_sessions", "id", "merchant, intent, status_key, customer, email_key", had_body=False),
     "products": _upsert("products", "id", "merchant, active, shippable, type, url", had_body=False),
     "prices": _upsert("prices", "id", "merchant, product, active, currency, lookup_key", had_body=False),
+    "imported ids": _insert("imported_ids", "old_key, id"),
 }
 
 
@@ -220,6 +221,8 @@ class _Batch:
         subject, log = record.subject, self._rows["log"]
         follows_stored = subject.seq > 1 and not (log and log[-1][0] == subject.id)
         log.append((subject.id, subject.seq, pack(record), None, None, follows_stored))
+        if record.evidence and record.source is Source.IMPORT:
+            self._rows["imported ids"].append((scoped(subject.merchant, record.evidence), subject.id))
         if isinstance(record, CustomerRecord):
             customer = record.subject
             listed = (None, None) if customer.deleted else (subject.merchant, scoped(subject.merchant, customer.email))

@@ -1,0 +1,1 @@
+"""Customers and cards that `cards import` brought from another processor, and the ids that they had there."""
