@@ -123,7 +123,7 @@ def _check_decryption(exit_status: int, output: str) -> None:
     statuses = dict(_STATUS.findall(output))
     if exit_status == 0 and {"DECRYPTION_OKAY", "GOODMDC"} <= statuses.keys():
         return
-    if exit_status == 0:
+    if exit_status == 0 and "PLAINTEXT" in statuses:  # GnuPG also exits with 0 if a file stops in its first packet
         raise UnreadableFile("It is an OpenPGP message, but is not encrypted.")
     if "DECRYPTION_INFO" not in statuses:  # no session key was found
         if _BAD_PASSPHRASE.search(output):

@@ -2,7 +2,6 @@
 
 import io
 import json
-import random
 
 import msgspec
 import pytest
@@ -166,10 +165,8 @@ def test_a_file_that_cannot_be_trusted_is_refused_whole(content, message):
 
 
 def test_batches_are_bounded_and_lose_no_card():
-    draw = random.Random(1)
-    made = [next(customers(1, draw.choice((1, 1, 2, 5, 700)), seed)) for seed in range(12)]
+    made = [next(customers(1, cards, seed)) for seed, cards in enumerate((1, 2, 700, 60, 5, 1))]
     found = batches(as_bytes(csv_lines, made))
-    assert len(found) > 2
-    assert max(batch.rows for batch in found) == MAX_BATCH_ROWS
+    assert [batch.rows for batch in found] == [MAX_BATCH_ROWS, 263, 6]
     owners = [(old_id, card.customer) for batch in found for old_id, card in batch.cards.items()]
     assert owners == [(card["id"], each["id"]) for each in made for card in each["cards"]]
