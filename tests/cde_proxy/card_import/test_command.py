@@ -96,10 +96,10 @@ def test_imported_cards_are_saved_for_their_customers_and_can_be_charged(write, 
     declined = refused(importing.shop.pay, ids[spare["id"]], customer=customer.id, off_session=True, status=402)
     assert declined.decline_code == "insufficient_funds"  # so the provider was given this card's own number
 
-    seen = importing.done.stdout + importing.done.stderr + importing.map.read_text() + importing.stack.logs()
+    seen = importing.done.stdout + importing.done.stderr + importing.stack.logs()
+    seen += "".join(each.read_text("latin-1") for each in importing.map.parent.iterdir())
     seen += json.dumps(stored.records(importing.stack, *ids.values()))
     assert not [card for each in made for card in each["cards"] if card["number"] in seen]
-    assert sorted(each.name for each in importing.map.parent.iterdir()) == ["cde.toml", "export", "map.csv"]
     noted = "SELECT FROM recent_entries WHERE method = ANY($1::text[])"
     assert importing.stack.sql("vault", noted, list(ids.values())) == []
 
@@ -168,7 +168,7 @@ def test_an_import_sends_no_events_and_a_later_one_brings_back_nothing_that_was_
 def test_a_killed_import_is_finished_by_two_more_at_once_whatever_the_rows_order(importing):
     header, *rows = csv_lines(made := list(customers(1_200, cards_each=2)))
     random.Random(0).shuffle(rows)
-    rows[300] = rows[300].replace(",203", ",1").replace(",204", ",1")
+    rows[300] = "a cell too many," + rows[300]
     importing.file.write_bytes(importing.gpg.encrypt("".join([header, *rows]).encode()))
 
     def start():
