@@ -1,18 +1,25 @@
 """Fixtures that any test may use, and the rule that nothing skips in CI."""
 
 import os
+import subprocess
 from collections import Counter
 
 import pytest
 
+from gateway.dev.programs import server_programs
 from loadtests.harness.servers import running_postgres, running_redis
 from loadtests.harness.stack import Stack
+
+_SHARED_STACK = pytest.StashKey()
 
 
 @pytest.fixture(scope="session")
 def postgres():
     """A shared cluster. `await fresh_store(postgres, schema)` gives a test a database of its own."""
     with running_postgres() as cluster:
+        # Autovacuum would visit each of the hundreds of finished tests' databases every minute.
+        commands = "--command=ALTER SYSTEM SET autovacuum = off", "--command=SELECT pg_reload_conf()"
+        subprocess.run([server_programs() / "psql", "-X", *commands, cluster.admin_url], check=True)
         yield cluster
 
 
@@ -31,9 +38,10 @@ def brokers():
 
 
 @pytest.fixture(scope="session")
-def stack():
+def stack(pytestconfig):
     """A shared `tillgate dev`. Never harm it or advance its clock: start a Stack of your own for that."""
     with Stack(shards=2, workers=2) as running:
+        pytestconfig.stash[_SHARED_STACK] = running
         yield running
 
 
@@ -71,6 +79,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: 0 if item.path in sharing else tests_in[item.path])
     for item in items:
         item.add_marker(pytest.mark.xdist_group("stack" if item.path in sharing else item.nodeid.partition("::")[0]))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Stops the shared stack after its group, since it would take a tenth of the machine for the rest of the run."""
+    groups = [each and each.get_closest_marker("xdist_group").args for each in (item, nextitem)]
+    if groups[0] == ("stack",) != groups[1] and (running := item.config.stash.get(_SHARED_STACK, None)):
+        running.stop()
 
 
 def _fail_if_skipped_in_ci(report):

@@ -5,6 +5,8 @@ alone, so a package may move.
 """
 
 import hashlib
+from collections.abc import Mapping
+from functools import cache
 from importlib import resources
 
 import asyncpg
@@ -25,16 +27,21 @@ class Schema(Struct, frozen=True):
     packages: tuple[str, ...]  # whose migrations it has, in the order of applying them
     console_grants: str | None = None  # the package whose grants.sql says what the role of `console_url` may do
 
-    def migrations(self) -> dict[str, str]:
-        files = [
-            file
-            for package in self.packages
-            for file in sorted((resources.files(package) / "migrations").iterdir(), key=lambda f: f.name)
-            if file.name.endswith(".sql")
-        ]
-        by_name = {file.name: file.read_text("utf-8") for file in files}
-        assert len(by_name) == len(files), f"two migrations of {self.store} have one name"
-        return by_name
+    def migrations(self) -> Mapping[str, str]:
+        return _read_migrations(self.packages)
+
+
+@cache  # each new connection is checked against them
+def _read_migrations(packages: tuple[str, ...]) -> Mapping[str, str]:
+    files = [
+        file
+        for package in packages
+        for file in sorted((resources.files(package) / "migrations").iterdir(), key=lambda f: f.name)
+        if file.name.endswith(".sql")
+    ]
+    by_name = {file.name: file.read_text("utf-8") for file in files}
+    assert len(by_name) == len(files), f"two migrations of {packages} have one name"
+    return by_name
 
 
 async def check_schema(connection: Connection, schema: Schema) -> None:

@@ -66,7 +66,7 @@ async def fresh_store(cluster, schema):
             sql += f"GRANT CONNECT ON DATABASE {name} TO {login.role};"
     admin = await asyncpg.connect(cluster.admin_url)
     try:
-        await admin.execute(f"CREATE DATABASE {name} OWNER {owner.role} TEMPLATE {owner.database}")
+        await admin.execute(f"CREATE DATABASE {name} OWNER {owner.role} TEMPLATE {owner.database} STRATEGY FILE_COPY")
         await admin.execute(sql)
     finally:
         await admin.close()

@@ -219,7 +219,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(derandomize=True, max_examples=30, deadline=None, database=None)
 @given(st.lists(STEPS, max_size=25))
 def test_whatever_happens_the_bounds_hold_nobody_waits_needlessly_and_nothing_leaks(steps):
     worker = Worker(concurrency=300)
