@@ -12,7 +12,8 @@ from libc.stdint cimport uint32_t
 cdef enum:
     MIN_DIGITS = 14
     MAX_DIGITS = 19
-    PREFIX_DIGITS = 4  # Enough to tell the schemes apart.
+    PREFIX_DIGITS = 4  # Enough to tell the schemes apart, except for RuPay.
+    BIN_DIGITS = 6
     SHOWN_DIGITS = 4
     MAX_PHONE_DIGITS = 15  # E.164
     MAX_IBAN_GROUPS = 9  # 34 characters, in fours
@@ -33,10 +34,14 @@ cdef tuple SCHEMES = (
     ("diners", [(3000, 3059), (3095, 3095), (3600, 3699), (3800, 3999)], [14, 16]),
     ("jcb", [(3528, 3589)], [16, 17, 18, 19]),
     ("unionpay", [(6200, 6299), (8100, 8171)], [16, 17, 18, 19]),
-    # Stripe has no brand name for RuPay or Maestro.
+    # The blocks in which RuPay issues, and then Maestro's, for which Stripe has no brand name.
     ("unknown", [(5080, 5089), (6000, 6099), (8100, 8299)], [16]),
     ("unknown", [(5000, 5099), (5600, 5899), (6300, 6399), (6700, 6799)], [16, 17, 18, 19]),
 )
+
+# Ranges of the first six digits. They come before SCHEMES, since one lies inside Discover's. A RuPay card that is
+# co-badged with JCB has JCB's number, and so its brand.
+cdef tuple RUPAY_BINS = ((508500, 508999), (606985, 607984), (608001, 608500), (652150, 653149), (817200, 820199))
 
 # Digits per group, ended by 0. The longer of two that start alike comes first, so that more is masked.
 cdef int[LAYOUT_COUNT][6] LAYOUTS = [
@@ -82,11 +87,20 @@ cdef struct Number:
 
 
 def card_brand(number):
-    """Return Stripe's name for the brand of a number, or of its first four or more digits."""
+    """Return the brand of a number, or of its first four or more digits if they are enough to tell."""
     if PyUnicode_GetLength(number) < PREFIX_DIGITS:
         return "unknown"
     prefix = number[:PREFIX_DIGITS]
-    return BRAND_BY_PREFIX[int(prefix)] if prefix.isascii() and prefix.isdigit() else "unknown"
+    if not (prefix.isascii() and prefix.isdigit()):
+        return "unknown"
+    known = number[:BIN_DIGITS]
+    if not (known.isascii() and known.isdigit()):
+        known = prefix
+    low, high = int(known.ljust(BIN_DIGITS, "0")), int(known.ljust(BIN_DIGITS, "9"))
+    for first, last in RUPAY_BINS:
+        if first <= high and low <= last:
+            return "rupay" if first <= low and high <= last else "unknown"
+    return BRAND_BY_PREFIX[int(prefix)]
 
 
 def passes_luhn(str number not None):

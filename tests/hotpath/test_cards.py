@@ -170,6 +170,35 @@ def test_brands_have_stripes_names(number, brand):
     assert card_brand(number) == brand
 
 
+@pytest.mark.parametrize(
+    ("first", "last", "below", "above"),
+    [
+        (508500, 508999, "unknown", "unknown"),
+        (606985, 607984, "unknown", "unknown"),
+        (608001, 608500, "unknown", "unknown"),
+        (652150, 653149, "discover", "discover"),
+        (817200, 820199, "unionpay", "unknown"),
+    ],
+)
+def test_rupay_has_its_ranges_and_its_neighbours_keep_theirs(first, last, below, above):
+    assert [card_brand(f"{each}0000000000") for each in (first - 1, first, last, last + 1)] == [
+        below,
+        "rupay",
+        "rupay",
+        above,
+    ]
+
+
+def test_the_start_of_a_number_has_a_brand_only_if_every_ending_agrees():
+    assert list(map(card_brand, ["6520", "6521", "65214", "65215", "6522"])) == [
+        "discover",
+        "unknown",
+        "discover",
+        "rupay",
+        "rupay",
+    ]
+
+
 def test_the_check_digit_and_the_count_of_digits_agree_with_plain_python():
     draw = random.Random(0)
     for _ in range(5_000):

@@ -6,14 +6,17 @@ const MAX_CODE_DIGITS = 4 + 1;
 const MAX_MONTH_DIGITS = 2 + 1;
 const MAX_YEAR_DIGITS = 4 + 1;
 const MAX_YEARS_AHEAD = 50; // the CDE's own limit
+const BIN_DIGITS = 6;
 
-// `ranges` are of the first four digits. The first of `lengths` is the usual one.
+// `ranges` are of the first four or six digits, and do not overlap. The first of `lengths` is the usual one.
 const LONG = [16, 17, 18, 19];
 const BRANDS = [
   { id: "visa", name: "Visa", ranges: [[4000, 4999]], lengths: [16, 13, 19] },
   { id: "mastercard", name: "Mastercard", ranges: [[2221, 2720], [5100, 5599]], lengths: [16] },
   { id: "amex", name: "American Express", ranges: [[3400, 3499], [3700, 3799]], lengths: [15], code: 4 },
-  { id: "discover", name: "Discover", ranges: [[6011, 6011], [6440, 6599]], lengths: LONG },
+  { id: "discover", name: "Discover", ranges: [[6011, 6011], [644000, 652149], [653150, 659999]], lengths: LONG },
+  { id: "rupay", name: "RuPay", lengths: [16],
+    ranges: [[508500, 508999], [606985, 607984], [608001, 608500], [652150, 653149], [817200, 820199]] },
   { id: "diners", name: "Diners Club", ranges: [[3000, 3059], [3095, 3095], [3600, 3699], [3800, 3999]],
     lengths: [14, 15, ...LONG] },
   { id: "jcb", name: "JCB", ranges: [[3528, 3589]], lengths: LONG },
@@ -28,9 +31,10 @@ export const codeDigits = (brand) => brand.code ?? 3;
 
 // Known as soon as every way of going on has the same brand.
 export function brandOf(number) {
-  const prefix = digitsOf(number).slice(0, 4);
-  const [low, high] = [Number(prefix.padEnd(4, "0")), Number(prefix.padEnd(4, "9"))];
-  return BRANDS.find(({ ranges }) => ranges.some(([first, last]) => first <= low && high <= last)) ?? UNKNOWN;
+  const prefix = digitsOf(number).slice(0, BIN_DIGITS);
+  const padded = (digits, filler) => String(digits).padEnd(BIN_DIGITS, filler);
+  const holds = ([first, last]) => padded(first, 0) <= padded(prefix, 0) && padded(prefix, 9) <= padded(last, 9);
+  return BRANDS.find(({ ranges }) => ranges.some(holds)) ?? UNKNOWN;
 }
 
 export function formatNumber(text) {

@@ -17,7 +17,14 @@ from gateway.payments.rules.expiry import MAX_REFUSED_VOIDS
 from gateway.payments.rules.operations import begin_modification, latest_attempt
 from gateway.wire import params as wire
 
-_BRANDS = {"amex": "American Express", "diners": "Diners Club", "jcb": "JCB", "unionpay": "UnionPay", "unknown": "card"}
+_BRANDS = {
+    "amex": "American Express",
+    "diners": "Diners Club",
+    "jcb": "JCB",
+    "rupay": "RuPay",
+    "unionpay": "UnionPay",
+    "unknown": "card",
+}
 _UNUSED = "so the new payment method was not used"
 
 

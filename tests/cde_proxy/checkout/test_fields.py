@@ -97,6 +97,7 @@ def test_values_filled_in_without_the_focus_are_formatted_and_checked(form):
 
 def test_the_frame_names_brands_as_the_gateway_does(form):
     prefixes = [str(prefix) for prefix in range(1000, 10_000)]
+    prefixes += [f"{block}{rest:02}" for block in (6069, 6079, 6080, 6085, 6521, 6531) for rest in range(100)]
     assert by_rule(form, "rules.brandOf(v).id", prefixes) == [card_brand(prefix) for prefix in prefixes]
 
 
