@@ -92,6 +92,10 @@ class Call(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     descriptor: str | None = None
     fields: dict[str, str] | None = None  # evidence, or the parameters of the buyer's return
     attempt: str | None = None  # for a later step: our own reference for the attempt
+    expiry: tuple[int, int] | None = None  # the month and the year, if they have changed since the card was sealed
+    three_d_secure: Literal["any", "challenge"] | None = (
+        None  # the merchant asks for it. Otherwise the provider decides
+    )
 
 
 class Action(Struct, frozen=True, gc=False):

@@ -39,6 +39,8 @@ class CardEntry:
             raise Refusal("parameter_invalid", "Send card fields in the body, because URLs are logged.", param="card")
         fields = await read_fields(request)
         described = {name: fields.pop(name) for name in _FOR_THE_API if name in fields}
+        if isinstance(typed := fields.get("card"), dict) and "networks" in typed:
+            described["card"] = {"networks": typed.pop("networks")}
         params = parse_params(fields, _Params)
         leaving = {"Authorization": key, "client_secret": params.client_secret, **described}
         _refuse_stray_numbers(leaving, params.card)

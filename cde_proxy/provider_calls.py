@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from prometheus_client import Counter, Gauge
 
-from adapters.interface import Account, HttpReply, Unsupported
+from adapters.interface import Account, Card, HttpReply, Unsupported
 from adapters.link import Operated
 from adapters.registry import ConnectedProvider
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, not_sent, unknown
@@ -148,6 +148,8 @@ class _CallInFlight:
             self.card_token = None
         try:
             card = None if sealed is None else self._shared.vault.unseal(sealed)
+            if call.expiry is not None and card is not None:
+                card = Card(card.number, *call.expiry, card.cvc)
             request = adapter.inquiry(call, account) if self._inquiry else adapter.request(call, card, account)
         except (Unavailable, SettingsError):
             self.end_unsent("keys_unavailable")

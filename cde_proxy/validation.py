@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from datetime import UTC, datetime
 
 from msgspec import Struct
 
 from adapters.interface import Card
+from gateway.core.card_expiry import check_expiry, invalid_expiry
 from gateway.core.errors import Refusal
 from hotpath import card_brand, passes_luhn
 
-MAX_YEARS_AHEAD = 50  # further than any issuer dates a card
 MAX_TYPED_CHARS = 200  # of one field, however it was pasted. Normalising takes quadratic time on combining marks
 
 _SEPARATORS = re.compile(r"[\s\-\u2010-\u2015\u200b-\u200f\u202a-\u202e\ufeff]")  # with what pasting brings along
@@ -19,7 +18,7 @@ _YEAR = re.compile(r"(?:20)?([0-9]{2})")
 _CODE = re.compile(r"[0-9]{3,4}")
 # The first of a brand's lengths is the usual one.
 _ANY_LENGTH = (16, 12, 13, 14, 15, 17, 18, 19)
-_LENGTHS = {"amex": (15,), "mastercard": (16,), "visa": (16, 13, 19), "diners": (14, *_ANY_LENGTH)}
+_LENGTHS = {"amex": (15,), "mastercard": (16,), "rupay": (16,), "visa": (16, 13, 19), "diners": (14, *_ANY_LENGTH)}
 
 
 class TypedCard(Struct, frozen=True):
@@ -34,7 +33,7 @@ class TypedCard(Struct, frozen=True):
 
 def read_card(typed: TypedCard, now_ms: int, *, may_be_expired: bool = False) -> Card:
     number = _number(typed.number)
-    month, year = _expiry(typed, datetime.fromtimestamp(now_ms // 1000, UTC), may_be_expired)
+    month, year = _expiry(typed, now_ms, may_be_expired)
     code = _plain(typed.cvc)
     digits = 4 if card_brand(number) == "amex" else 3
     if code and not (len(code) == digits and _CODE.fullmatch(code)):
@@ -61,18 +60,13 @@ def _number(typed: str | None) -> str:
     raise _card_error("incorrect_number" if could_be_issued else "invalid_number", "number", message)
 
 
-def _expiry(typed: TypedCard, now: datetime, may_be_expired: bool) -> tuple[int, int]:
+def _expiry(typed: TypedCard, now_ms: int, may_be_expired: bool) -> tuple[int, int]:
     if not (typed_month := _MONTH.fullmatch(_plain(typed.exp_month))):
-        raise _card_error("invalid_expiry_month", "exp_month", "The card's expiry month must be from 1 to 12.")
+        raise invalid_expiry("month", "must be from 1 to 12")
     if not (typed_year := _YEAR.fullmatch(_plain(typed.exp_year))):
-        raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year must be written as 30 or 2030.")
+        raise invalid_expiry("year", "must be written as 30 or 2030")
     month, year = int(typed_month[0]), 2000 + int(typed_year[1])
-    if year < now.year and not may_be_expired:
-        raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year is in the past.")
-    if year > now.year + MAX_YEARS_AHEAD:
-        raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year is too far ahead.")
-    if (year, month) < (now.year, now.month) and not may_be_expired:
-        raise _card_error("invalid_expiry_month", "exp_month", "The card's expiry month is in the past.")
+    check_expiry(month, year, now_ms, may_be_expired=may_be_expired)
     return month, year
 
 

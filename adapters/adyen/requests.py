@@ -11,6 +11,7 @@ from adapters.interface import Account, Card, HttpRequest, Unsupported
 from adapters.vocabulary import Call, Step, Usage
 
 MAX_REDIRECT_RESULT_CHARS = 20_000  # Adyen's limit
+CHALLENGE_REQUESTED = "03"  # EMV 3-D Secure's code for the merchant's preference
 
 Fields = dict[str, object]
 
@@ -58,6 +59,10 @@ def _payment(call: Call, card: Card | None) -> Fields:
         shopperInteraction=interaction,
         shopperStatement=statement_text(call.descriptor),
     )
+    if call.three_d_secure:
+        payment["authenticationData"] = {"attemptAuthentication": "always"}
+    if call.three_d_secure == "challenge":
+        payment["threeDS2RequestData"] = {"threeDSRequestorChallengeInd": CHALLENGE_REQUESTED}
     if model:
         # Adyen wants one name for all payments with a saved card. The card itself stays in our vault.
         shopper = _digest(call.token or call.intent)

@@ -104,6 +104,7 @@ def _confirmation(call: Call, card: Card | None) -> Form:
         "payment_method_data[card][exp_month]": card.exp_month,
         "payment_method_data[card][exp_year]": card.exp_year,
         "payment_method_data[card][cvc]": card.cvc,
+        "payment_method_options[card][request_three_d_secure]": call.three_d_secure,
         "return_url": call.return_url,
     }
     if not call.amount:

@@ -20,6 +20,7 @@ from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.resolution.inquiries import Inquiries
 from gateway.payments.store.shard import Shard
+from gateway.wire.params import as_uri
 
 _RESULT_ONLY = "view=result"  # as the whole query of a return: report the result, and leave the provider alone
 _NOTICES = {
@@ -102,7 +103,7 @@ class BuyerPages:
             f"{intent.kind}_client_secret": self._secrets.secret_for(intent.id),
             "redirect_status": _progress(intent),
         }
-        address, mark, fragment = intent.return_url.partition("#")
+        address, mark, fragment = as_uri(intent.return_url).partition("#")
         location = f"{address}{'&' if '?' in address else '?'}{urlencode(added)}{mark}{fragment}"
         return Response(status=303, headers=PRIVATE_HEADERS | {"Location": location})
 

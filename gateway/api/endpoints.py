@@ -57,18 +57,18 @@ def endpoints(authorizations: Authorizations, modifications: Modifications, cust
     ) -> list[ApiEndpoint]:
         return [ApiEndpoint("POST", f"/v1/{kind}s{suffix}", kind, params, run, summary, browser)]
 
-    def reads(kind: str, filters: type[wire.Paging]) -> list[ApiEndpoint]:
+    def reads(
+        kind: str, filters: type[wire.Paging], params: type[wire.Expanding] = wire.Expanding
+    ) -> list[ApiEndpoint]:
         path, noun = f"/v1/{kind}s", kind.replace("_", " ")
         return [
             ApiEndpoint("GET", path, kind, filters, lambda c, _, p: queries.list_page(c, kind, p), f"List {noun}s"),
-            ApiEndpoint(
-                "GET", path + "/{id}", kind, wire.Expanding, lambda c, i, _: queries.find(c, kind, i), f"Get a {noun}"
-            ),
+            ApiEndpoint("GET", path + "/{id}", kind, params, lambda c, i, _: queries.find(c, kind, i), f"Get a {noun}"),
         ]
 
     in_browser = authorizations.confirm  # it knows a browser by its parameters
     return [
-        *reads("payment_intent", wire.PaymentList),
+        *reads("payment_intent", wire.PaymentList, wire.IntentRead),
         *post("payment_intent", "", wire.PaymentCreate, lambda c, _, p: authorizations.create(c, p), "Start a payment"),
         *post("payment_intent", "/{id}", wire.PaymentUpdate, authorizations.update, "Update a payment intent"),
         *post(
@@ -83,7 +83,7 @@ def endpoints(authorizations: Authorizations, modifications: Modifications, cust
         *post(
             "payment_intent", "/{id}/cancel", wire.Cancel, modifications.cancel, "Cancel a payment, releasing any hold"
         ),
-        *reads("setup_intent", wire.SetupList),
+        *reads("setup_intent", wire.SetupList, wire.IntentRead),
         *post("setup_intent", "", wire.SetupCreate, lambda c, _, p: authorizations.create(c, p), "Start saving a card"),
         *post("setup_intent", "/{id}", wire.SetupUpdate, authorizations.update, "Update a setup intent"),
         *post(
@@ -131,7 +131,7 @@ def endpoints(authorizations: Authorizations, modifications: Modifications, cust
         *post(
             "payment_method", "", wire.MethodCreate, lambda c, _, p: customers.create_method(c, p), "Make a UPI method"
         ),
-        *post("payment_method", "/{id}", wire.MethodUpdate, customers.update_method, "Update a payment method"),
+        *post("payment_method", "/{id}", wire.CardMethodUpdate, customers.update_method, "Update a payment method"),
         *post(
             "payment_method",
             "/{id}/attach",

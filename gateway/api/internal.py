@@ -31,7 +31,7 @@ from gateway.payments.resolution.reconciliation import apply_transition, open_op
 from gateway.payments.rules.replacements import check_takes_cards
 from gateway.storage.database import Database
 from gateway.storage.restores.witnesses import StoreWitness, Watermarks, merge_watermarks
-from gateway.wire.params import MethodUpdate
+from gateway.wire.params import CardMethodUpdate
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ class InternalApi:
         refuse_card_numbers(entry.fields)
         merchant = await self._directory.merchant(entry.merchant)
         caller = Caller(merchant, self._engine.shard(merchant.shard), logs.request_id.get() or "")
-        params = parse_params(entry.fields, MethodUpdate)
+        params = parse_params(entry.fields, CardMethodUpdate)
         method = await self._customers.register_card(caller, entry.card, params, entry.method)
         return json_response(self._presenter.shape("payment_method", method))
 

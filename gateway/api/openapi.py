@@ -174,7 +174,7 @@ def _error_statuses(endpoint: ApiEndpoint) -> list[int]:
         never |= {402, 408, 413, 415}
     if endpoint.method == "GET":
         never.add(409)
-    if endpoint.kind not in ("payment_intent", "setup_intent", "charge", "refund", "dispute"):
+    if endpoint.kind not in ("payment_intent", "setup_intent", "charge", "refund", "dispute", "payment_method"):
         never.add(402)
     return [status for status in _ERRORS if status not in never]
 

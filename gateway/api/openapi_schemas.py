@@ -13,7 +13,7 @@ from gateway.wire import catalog_shapes, shapes
 from gateway.wire.accounts import BankAccount
 from gateway.wire.balance_shapes import BalanceTransaction
 from gateway.wire.checkout_shapes import CheckoutSession
-from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
+from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS, URL_PATTERN
 from gateway.wire.payouts import Payout
 from gateway.wire.render import UNUSED_EVIDENCE
 
@@ -47,6 +47,7 @@ _MEANINGS = {
     "success_url": "Where the buyer goes when done. `{CHECKOUT_SESSION_ID}` in it becomes the session's id.",
     "payment_status": "`paid` only while the money is captured. Ship on this, and not on `status`.",
     "unit_amount": _AMOUNT,
+    "confirmation_method": "With `manual`, only a secret key confirms, and may confirm once more after 3-D Secure.",
     "off_session": "The buyer is absent, so a payment that needs them is declined.",
     "object_id": "The id of `data.object`.",
     "seq": "Counts the events of one object from 1, without gaps.",
@@ -98,8 +99,8 @@ def request_schemas(types: Iterable[type[Struct]]) -> dict[str, Schema]:
             if field.get("type") == "array":
                 field.setdefault("maxItems", MAX_LIST_ITEMS)
             if name in ("return_url", "success_url", "cancel_url"):
-                # the parser's pattern is case-blind, which JSON Schema cannot write
-                field["anyOf"][0]["pattern"] = "^[A-Za-z][A-Za-z0-9+.-]*://[!-~]+$"
+                # the parser's pattern is partly case-blind, which JSON Schema cannot write
+                field["anyOf"][0]["pattern"] = f"^{URL_PATTERN}$"
             if name == "metadata":
                 field["description"] = f"Merged into what is there, up to {MAX_METADATA_KEYS} keys. Null removes."
     schemas["DisputeUpdate"]["properties"]["evidence"]["propertyNames"] = {"enum": list(EVIDENCE_FIELDS)}

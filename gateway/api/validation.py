@@ -19,6 +19,8 @@ from hotpath import holds_card_number
 _ACCOUNT, _CONTEXT = "Stripe-Account", "Stripe-Context"
 _SUSPECT_FIELDS = wire.UNHONOURED | {"card", "payment_method_data"}
 _PATH_PREFIXES: dict[str, str | tuple[str, ...]] = {**PREFIXES, "payment_method": OLD_METHOD_PREFIXES}
+_CARD_EDITS = frozenset(wire.CardUpdate.__struct_fields__)
+_NOTHING = (None, "", "0", "false", "False", False)
 _CURSORS = frozenset({"starting_after", "ending_before"})  # empty, they ask for the first page
 
 
@@ -46,8 +48,8 @@ def read_params(
     schema = wire.BrowserConfirm if browser and endpoint.method == "POST" else endpoint.params
     lookalikes: Lookalikes = ()
     if not _SUSPECT_FIELDS.isdisjoint(fields):
-        _refuse_card_fields(fields)
-        _refuse_unhonoured(fields, schema)
+        _refuse_card_fields(fields, schema)
+        _drop_or_refuse_unhonoured(fields, schema, is_filter=endpoint.method == "GET")
     if holds_card_number(fields):
         lookalikes = refuse_card_numbers(fields)
     try:
@@ -80,15 +82,17 @@ def _refuse_blank(param: str, value: object) -> None:
             _refuse_blank(f"{param}[{key}]", item)
 
 
-def _refuse_card_fields(fields: dict[str, Any]) -> None:
-    inline = fields.get("payment_method_data")
-    if "card" in fields or (isinstance(inline, dict) and "card" in inline):
-        param = "card" if "card" in fields else "payment_method_data[card]"
-        raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param=param)
+def _refuse_card_fields(fields: dict[str, Any], schema: type[wire.Expanding]) -> None:
+    card, inline = fields.get("card"), fields.get("payment_method_data")
+    is_edit = schema is wire.CardMethodUpdate and isinstance(card, dict) and card.keys() <= _CARD_EDITS
+    if "card" in fields and not is_edit:
+        raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param="card")
+    if isinstance(inline, dict) and "card" in inline:
+        raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param="payment_method_data[card]")
 
 
-def _refuse_unhonoured(fields: dict[str, Any], schema: type[wire.Expanding]) -> None:
-    if names := wire.UNHONOURED.intersection(fields).difference(schema.__struct_fields__):
-        name = min(names)
-        message = f"{name} is not supported. It would change where or how money moves, which Tillgate cannot honour."
-        raise Refusal("parameter_unsupported", message, param=name)
+def _drop_or_refuse_unhonoured(fields: dict[str, Any], schema: type[wire.Expanding], *, is_filter: bool) -> None:
+    """Plug-ins send some of these always, as `reverse_transfer=false` or `application_fee_amount=0`."""
+    for name in sorted(wire.UNHONOURED.intersection(fields).difference(schema.__struct_fields__)):
+        if fields.pop(name) not in _NOTHING or is_filter:
+            raise wire.unsupported(name, "It would change where or how money moves, which Tillgate cannot honour")

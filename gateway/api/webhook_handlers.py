@@ -23,7 +23,7 @@ from gateway.webhooks.signing import SigningSecrets
 from gateway.wire import shapes
 from gateway.wire import webhook_params as wire
 from gateway.wire.pagination import window_for
-from gateway.wire.params import Paging
+from gateway.wire.params import Paging, unsupported
 from gateway.wire.webhook_shapes import Event
 
 
@@ -43,6 +43,8 @@ class WebhookHandlers:
         return RenderedAnswer(await self._event(caller, event_id))
 
     async def events(self, caller: Caller, _id: str, params: wire.EventList) -> RenderedAnswer:
+        if params.delivery_success is not None:
+            raise unsupported("delivery_success", "List /v1/webhook_attempts, which says what became of each delivery")
         if params.type and params.types:
             raise invalid("types", "left out when type is given")
         types = matching(params.types or [params.type or "*"])

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, inspect
 
 from gateway.core.errors import Refusal
+from gateway.core.http import MAX_DEPTH
 from hotpath import params as readers
 
 S = TypeVar("S", bound=Struct)
@@ -73,7 +74,20 @@ def _reader(info: inspect.Type) -> readers.Reader:
             return readers.Array(_reader(info.item_type), info.max_length or MAX_LIST_ITEMS)
         case inspect.DictType():
             return readers.Map(_reader(info.key_type), _reader(info.value_type))
+        case inspect.AnyType():
+            return _anything(MAX_DEPTH)
     raise TypeError(f"no reader for {info}")
+
+
+@cache
+def _anything(levels: int) -> readers.Reader:
+    """For a parameter that is accepted and not used, so that its inner names are not checked."""
+    text = readers.Text(MAX_TEXT_CHARS, None)
+    reader = readers.Either(readers.Boolean(), text, None)
+    if levels:
+        inner = _anything(levels - 1)
+        reader = readers.Either(readers.Array(inner, MAX_LIST_ITEMS), reader, readers.Map(text, inner))
+    return readers.Nullable(reader)
 
 
 def _union(info: inspect.UnionType) -> readers.Reader:

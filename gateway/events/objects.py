@@ -250,6 +250,9 @@ class Intent(StoredStruct, frozen=True):
     manual_confirmation: bool = False
     unconfirmed_attempt: str | None = None  # it needed the buyer, and the server has not confirmed since its approval
     uses_sdk: bool = False  # the latest confirm asked that the page's script handle any action
+    excluded_types: tuple[str, ...] | None = None
+    payment_method_options: dict[str, dict[str, Any]] | None = None
+    overridden: dict[str, Any] | None = None  # its own values of the terms that its method's options have replaced
 
     @property
     def is_setup(self) -> bool:
@@ -297,6 +300,11 @@ class Customer(StoredStruct, frozen=True):
     default_payment_method: str | None = None
     metadata: dict[str, str] = {}
     deleted: bool = False
+    business_name: str | None = None
+    individual_name: str | None = None
+    invoice_prefix: str | None = None
+    next_invoice_sequence: int = 1
+    tax_exempt: str | None = None
 
 
 class PaymentMethod(StoredStruct, frozen=True):
@@ -311,3 +319,5 @@ class PaymentMethod(StoredStruct, frozen=True):
     billing_details: dict[str, Any] | None = None
     allow_redisplay: str = "unspecified"
     metadata: dict[str, str] = {}
+    expiry_updated: bool = False  # so `card` has a later word on it than the vault has
+    preferred_network: str | None = None

@@ -17,7 +17,7 @@ from gateway.core.ids import id_at
 from gateway.core.params import invalid
 from gateway.events.objects import Intent, Operation, PaymentMethod, RoutingBasis, State, Status
 from gateway.events.records import MethodRecord, Payment, Signal, Source
-from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for
+from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for, with_card_details
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.engine import Caller, PaymentEngine
@@ -192,6 +192,7 @@ class Authorizations:
         key = await caller.claim_key(intent.id)  # before routing, which may take a breaker's one probe
         if method is not None:
             payment = intents.set_method(payment, method, cause)
+            intent = payment.intent  # with the terms of this method's options
         route = None
         if options is not None:
             if method is None:
@@ -257,6 +258,8 @@ class Authorizations:
     def _call(self, payment: Payment, attempt: Operation, method: PaymentMethod, may_fail_over: bool) -> Call:
         capabilities = self._engine.capabilities_of(attempt.provider)
         call = call_for(payment, attempt, capabilities, method, may_fail_over, self._secrets.return_url(attempt.id))
+        if method.expiry_updated or payment.intent.payment_method_options:
+            call = with_card_details(call, payment.intent, method)
         if attempt.prepared is None and _PREPARE in capabilities.steps:
             return replace(call, step=_PREPARE, deadline_ms=min(call.deadline_ms, real_ms() + PREPARE_DEADLINE_MS))
         return call

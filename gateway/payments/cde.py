@@ -1,14 +1,17 @@
 """The client of the CDE, through which providers are called. A failure becomes a result, and nothing is sent twice."""
 
+from msgspec.structs import replace
+
 from adapters import link
 from adapters.interface import Capabilities
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, unknown
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.link import LinkClient
-from gateway.events.objects import Operation, PaymentMethod
+from gateway.events.objects import Intent, Operation, PaymentMethod
 from gateway.events.records import Payment
 from gateway.payments.rules.operations import CDE_SILENT
+from gateway.wire.method_options import option_of
 
 PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time to fail over
 LINK_MARGIN_S = 0.3  # for the CDE's own report of a time-out to arrive
@@ -52,6 +55,18 @@ def call_for(
         descriptor=intent.statement_descriptor_suffix or intent.statement_descriptor,
         fields=dispute.evidence if dispute and operation.kind is Step.EVIDENCE else None,
         attempt=operation.attempt,
+    )
+
+
+def with_card_details(call: Call, intent: Intent, method: PaymentMethod) -> Call:
+    """Adds what few attempts have: an expiry that has been updated, or the merchant's request for 3-D Secure."""
+    if (card := method.card) is None:
+        return call
+    requested = option_of(intent, "card", "request_three_d_secure")
+    return replace(
+        call,
+        expiry=(card.exp_month, card.exp_year) if method.expiry_updated else None,
+        three_d_secure=None if requested == "automatic" else requested,
     )
 
 

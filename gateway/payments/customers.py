@@ -84,6 +84,8 @@ class Customers:
         return await caller.shard.exclusively(method_id, once)
 
     async def create_customer(self, caller: Caller, params: wire.CustomerCreate) -> Customer:
+        if params.test_clock:
+            raise no_such("test_clock", params.test_clock, "test_clock")
         customer = Customer(new_id("cus_", self._engine.clock, caller.shard.number), caller.merchant.id, 0)
 
         async def once() -> Customer:

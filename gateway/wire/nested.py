@@ -72,12 +72,12 @@ def _card(card: CardFacts) -> parts.CardBasics:
     }
 
 
-def method_card(card: CardFacts) -> parts.Card:
+def method_card(card: CardFacts, preferred_network: str | None) -> parts.Card:
     return {
         **_card(card),
         "display_brand": card.brand,
         "generated_from": None,
-        "networks": {"available": [card.brand], "preferred": None},
+        "networks": {"available": [card.brand], "preferred": preferred_network},
         "three_d_secure_usage": {"supported": True},
     }
 

@@ -49,7 +49,7 @@ class CardChecks(TypedDict):
 
 class CardNetworks(TypedDict):
     available: list[str]
-    preferred: None
+    preferred: str | None
 
 
 class ThreeDSecureUsage(TypedDict):

@@ -6,7 +6,8 @@ needs are built from 15 fields at most, and then given the rest.
 
 from typing import Any, Literal
 
-from msgspec.structs import asdict
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
 
 from adapters.vocabulary import Rail, Reason
 from gateway.core.ids import created_ms
@@ -16,6 +17,7 @@ from gateway.wire import nested, parts, shapes
 from gateway.wire.amounts import render_amount
 from gateway.wire.balance_shapes import render_balance_transaction
 from gateway.wire.declines import code_and_message, describe_failure
+from gateway.wire.method_options import own_terms, terms_for
 from gateway.wire.params import EVIDENCE_FIELDS
 
 # An enum's member is slow to look up.
@@ -36,10 +38,14 @@ UNUSED_EVIDENCE = (
 
 
 def method_types(intent: Intent) -> tuple[Rail, ...]:
+    if excluded := intent.excluded_types:
+        return tuple(rail for rail in method_types(replace(intent, excluded_types=None)) if rail not in excluded)
     if intent.method_types is not None:
         return intent.method_types
     if intent.currency != "inr":
         return ("card",)
+    if intent.payment_method_options is not None:
+        intent = replace(intent, **terms_for(intent, "upi"))
     one_off = intent.capture_method != "manual" and intent.setup_future_usage is None
     return ("card", "upi") if one_off and not intent.no_redirects else ("card",)
 
@@ -57,6 +63,10 @@ class Renderer:
         shown.cancellation_reason = intent.cancellation_reason
         if intent.method_types is None:
             shown.automatic_payment_methods = _NO_REDIRECTS if intent.no_redirects else _ANY_METHOD
+        if intent.payment_method_options is not None:
+            shown.payment_method_options = intent.payment_method_options
+        if intent.excluded_types is not None:
+            shown.excluded_payment_method_types = intent.excluded_types
         if intent.action is not None:
             shown.next_action = nested.next_action_for_server(intent)
         return shown
@@ -108,6 +118,8 @@ class Renderer:
         )
         shown.statement_descriptor = intent.statement_descriptor
         shown.statement_descriptor_suffix = intent.statement_descriptor_suffix
+        if intent.overridden is not None:
+            shown = replace(shown, **own_terms(intent))
         if intent.manual_confirmation:
             shown.confirmation_method = "manual"
         if intent.canceled_ms is not None:
@@ -251,6 +263,11 @@ class Renderer:
             address=None if customer.address is None else nested.address(customer.address),
             shipping=nested.shipping(customer.shipping),
             preferred_locales=customer.preferred_locales or (),
+            business_name=customer.business_name or UNSET,
+            individual_name=customer.individual_name or UNSET,
+            invoice_prefix=customer.invoice_prefix,
+            next_invoice_sequence=customer.next_invoice_sequence,
+            tax_exempt=customer.tax_exempt or "none",
             invoice_settings={
                 "default_payment_method": customer.default_payment_method,
                 "custom_fields": None,
@@ -266,7 +283,7 @@ class Renderer:
             livemode=self.livemode,
             metadata=method.metadata,
             type=method.type,
-            card=nested.method_card(method.card) if method.card else None,
+            card=nested.method_card(method.card, method.preferred_network) if method.card else None,
             upi={"vpa": None} if method.type == "upi" else None,
             customer=method.customer,
             billing_details=nested.billing_details(method.billing_details),

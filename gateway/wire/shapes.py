@@ -52,7 +52,7 @@ class IntentShape(Shape, kw_only=True):
     allowed_payment_method_types: None = None
     application: None = None
     customer_account: None = None
-    excluded_payment_method_types: None = None
+    excluded_payment_method_types: tuple[str, ...] | None = None
     managed_payments: None = None
     on_behalf_of: None = None
     payment_method_configuration_details: None = None
@@ -242,13 +242,15 @@ class Customer(Shape, kw_only=True, tag="customer"):
     invoice_settings: parts.InvoiceSettings
     balance: int = 0
     delinquent: bool = False
-    tax_exempt: Literal["none"] = "none"
-    next_invoice_sequence: int = 1
+    tax_exempt: str
+    next_invoice_sequence: int
+    invoice_prefix: str | None
+    business_name: str | UnsetType = UNSET  # as at Stripe, these two are there only if they are set
+    individual_name: str | UnsetType = UNSET
     currency: None = None
     customer_account: None = None
     default_source: None = None
     discount: None = None
-    invoice_prefix: None = None
     test_clock: None = None
 
 

@@ -298,3 +298,10 @@ def test_none_of_adyens_example_events_but_an_authorisation_approves_a_payment()
 def test_a_withdrawn_pre_arbitration_is_left_for_an_operator():
     [notice] = notices(item("PREARBITRATION_ISSUER_WITHDRAWN", REFERENCE))
     assert (notice.reference, notice.dispute) == (None, None)
+
+
+def test_a_request_for_a_challenge_is_one_that_adyens_specification_allows():
+    body = sent(asked := call(three_d_secure="challenge"))
+    validate(body, operation(asked)["requestBody"])
+    assert body["authenticationData"] == {"attemptAuthentication": "always"}
+    assert body["threeDS2RequestData"] == {"threeDSRequestorChallengeInd": "03"}

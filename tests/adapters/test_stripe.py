@@ -69,6 +69,13 @@ def test_each_request_has_only_parameters_that_the_sdk_of_its_version_knows(aske
     assert {name.partition("[")[0] for name in form(asked)} <= known.keys()
 
 
+@pytest.mark.parametrize("amount", [0, 1099])
+def test_3d_secure_is_asked_for_only_if_the_merchant_did(amount):
+    name = "payment_method_options[card][request_three_d_secure]"
+    asked = [form(call(amount=amount, three_d_secure=each)).get(name) for each in (None, "any", "challenge")]
+    assert asked == [None, "any", "challenge"]
+
+
 def test_a_saved_card_has_the_stored_credential_flags():
     scheme_id = "payment_method_options[card][mit_exemption][network_transaction_id]"
     flags = {"off_session", "setup_future_usage", scheme_id}

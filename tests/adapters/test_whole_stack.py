@@ -168,6 +168,20 @@ def test_stripe_checks_a_card_that_is_being_saved(world):
     assert refused(save, "4000000000000002", status=402).code == "card_declined"
 
 
+def test_adyen_is_sent_a_cards_updated_expiry_and_the_request_for_3d_secure(world):
+    def sent(**params):
+        intent = world.shop.pay(card, currency="clp", **params)
+        [body] = [each.body for each in world.adyen.requests if each.body.get("reference") == intent.latest_charge]
+        method = body["paymentMethod"]
+        return method["number"], method["expiryMonth"], method["expiryYear"], body.get("authenticationData")
+
+    card = world.shop.card()
+    assert sent() == (VISA, "12", "2044", None)
+    world.shop.v1.payment_methods.update(card, {"card": {"exp_month": 3, "exp_year": 2049}})
+    asked = sent(payment_method_options={"card": {"request_three_d_secure": "any"}})
+    assert asked == (VISA, "03", "2049", {"attemptAuthentication": "always"})
+
+
 def test_adyen_takes_a_challenge_and_reports_the_rest_in_signed_batches(world):
     shop = world.shop
 

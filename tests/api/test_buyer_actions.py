@@ -37,6 +37,34 @@ def test_the_buyer_returns_from_a_challenge_with_stripes_parameters(
     assert (after.status, after.next_action) == (status, None)
 
 
+def test_a_return_url_may_be_in_any_script(shop):
+    intent = shop.pay(CARD, return_url=(url := "https://bücher.example/注文?name=Zoë&sum=5%25#übersicht"))
+    assert intent.next_action.redirect_to_url.return_url == url
+    back = shop.answer_challenge(intent).headers["Location"]
+    assert back.startswith("https://b%C3%BCcher.example/%E6%B3%A8%E6%96%87?name=Zo%C3%AB&sum=5%25&payment_intent=")
+    assert back.endswith("#%C3%BCbersicht")
+    for bad in ("https://shop.example/a b", "https://shop.example/\r\nA: b", "https://a/\x85", "JavaScript://%0aa()"):
+        assert refused(shop.pay, CARD, return_url=bad).param == "return_url"
+
+
+@pytest.mark.parametrize(
+    ("params", "kind"),
+    [
+        ({}, "use_stripe_sdk"),
+        ({"return_url": RETURN_URL, "use_stripe_sdk": True}, "use_stripe_sdk"),
+        ({"return_url": RETURN_URL}, "redirect_to_url"),
+    ],
+)
+def test_a_server_is_told_to_redirect_only_a_buyer_who_can_come_back(shop, params, kind):
+    for intent in (
+        shop.pay(CARD, **params),
+        shop.v1.setup_intents.create({"payment_method": CARD, "confirm": True} | params),
+    ):
+        action = intent.next_action
+        assert (action.type, action[kind].url) == (kind, action.redirect_to_url.url)
+        assert shop.read_in_browser(intent).json()["next_action"]["type"] == "redirect_to_url"
+
+
 def test_the_return_resolves_a_challenge_whose_callback_never_comes(shop):
     intent = shop.scripted(CARD, callbacks="never")
     shop.script(intent.id, "inquiry", reply="unavailable", times=100)

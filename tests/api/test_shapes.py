@@ -14,6 +14,12 @@ def a_dispute(shop):
 
 
 MAKERS = {
+    "account": lambda shop: shop.v1.accounts.retrieve_current(),
+    "setup_attempt": lambda shop: (
+        shop.v1.setup_intents.create(
+            {"payment_method": "pm_card_visa", "confirm": True, "expand": ["latest_attempt"]}
+        ).latest_attempt
+    ),
     "payment_intent": lambda shop: shop.pay(),
     "setup_intent": lambda shop: shop.v1.setup_intents.create(),
     "charge": lambda shop: shop.v1.charges.retrieve(shop.pay().latest_charge),

@@ -100,7 +100,15 @@ def mapping(info, value, param):
     }
 
 
+def anything(info, value, param):
+    if type(value) is dict:
+        return mapping(inspect.DictType(inspect.StrType(), info), value, param)
+    members = inspect.VarTupleType(info), inspect.BoolType(), inspect.StrType(), inspect.NoneType()
+    return union(inspect.UnionType(members), value, param)
+
+
 READERS = {
+    inspect.AnyType: anything,
     inspect.StructType: struct,
     inspect.UnionType: union,
     inspect.StrType: text,

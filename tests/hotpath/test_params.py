@@ -50,6 +50,8 @@ def sample(rng, info):
             return rng.choice([items, list(items.values())])
         case inspect.DictType():
             return {str(sample(rng, info.key_type)): sample(rng, info.value_type) for _ in range(rng.randrange(4))}
+        case inspect.AnyType():
+            return rng.choice(["a", "true", 7, [{"a": "b"}], {"a": {"0": False}}])
     return rng.choice([None, ""])
 
 

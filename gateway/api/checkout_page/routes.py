@@ -1,9 +1,7 @@
 """The page's three routes: the page, its state for the script, and where a buyer's return from the bank leads."""
 
 import asyncio
-import string
 from functools import partial
-from urllib.parse import quote
 
 from gateway.api.checkout_page.limit import PageLimit
 from gateway.api.checkout_page.render import PageRenderer
@@ -16,6 +14,7 @@ from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.hosted_checkout import HostedCheckout, find_checkout
+from gateway.wire.params import as_uri
 
 REFUSAL_HOLD_S = 1.0  # until the limit's next second, so that a client in a retry loop costs little
 
@@ -53,7 +52,7 @@ class CheckoutPages:
     async def _result(self, _request: Request, token: str) -> Response:
         checkout, state = await self._find(token)
         url = state.success_url or self._secrets.checkout_url(checkout.session.id)
-        return Response(status=303, headers=PRIVATE_HEADERS | {"Location": quote(url, safe=string.punctuation)})
+        return Response(status=303, headers=PRIVATE_HEADERS | {"Location": as_uri(url)})
 
     async def _find(self, token: str, *, idle: bool = False) -> tuple[HostedCheckout, PageState]:
         checkout = None

@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Rail
+from gateway.core.card_expiry import check_expiry
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.ids import created_ms
+from gateway.core.params import invalid
 from gateway.events.objects import Customer, Operation, PaymentMethod, State
 from gateway.events.records import CustomerRecord, MethodRecord, Payment
 from gateway.payments.lifecycle import Cause
@@ -17,7 +19,10 @@ from gateway.wire import params as wire
 
 UNSAVED_CARD_DAYS = 30  # longer than a checkout stays open, or an attempt unknown
 
-_CUSTOMER_FIELDS = ("email", "name", "phone", "description", "address", "shipping", "preferred_locales")
+_CUSTOMER_FIELDS = (
+    *("email", "name", "phone", "description", "address", "shipping", "preferred_locales"),
+    *("business_name", "individual_name", "invoice_prefix", "next_invoice_sequence", "tax_exempt"),
+)
 
 
 def _customer_record(
@@ -37,7 +42,7 @@ def edit_customer(
 ) -> CustomerRecord:
     """`default` is the method that `invoice_settings` names. A customer with no version yet is created."""
     changes = wire.given(params, _CUSTOMER_FIELDS)
-    if params.invoice_settings is not UNSET:
+    if params.invoice_settings is not UNSET and params.invoice_settings.default_payment_method is not UNSET:
         if default is not None and default.customer != customer.id:
             param = "invoice_settings[default_payment_method]"
             raise Refusal("payment_method_unexpected_state", "Attach it to this customer first.", param=param)
@@ -60,8 +65,26 @@ def edit_method(method: PaymentMethod, params: wire.MethodUpdate, cause: Cause) 
     changes = wire.given(params, ("billing_details", "allow_redisplay"))
     if changes.get("billing_details"):
         changes["billing_details"] = (method.billing_details or {}) | changes["billing_details"]
+    if isinstance(params, wire.CardMethodUpdate) and params.card is not None:
+        changes |= _card_changes(method.card, params.card, cause.at_ms)
     metadata = wire.merge_metadata(method.metadata, params.metadata)
     return _method_record("updated" if method.seq else "created", method, cause, metadata=metadata, **changes)
+
+
+def _card_changes(card: CardFacts | None, params: wire.CardUpdate, now_ms: int) -> dict[str, Any]:
+    """The vault keeps the expiry that was entered, and each later attempt tells the CDE the new one."""
+    if card is None:
+        raise invalid("card", "left out, because this payment method is not a card")
+    changes: dict[str, Any] = {}
+    if expiry := wire.given(params, ("exp_month", "exp_year")):
+        card = replace(card, **expiry)
+        if card.exp_year < 100:
+            card = replace(card, exp_year=2000 + card.exp_year)
+        check_expiry(card.exp_month, card.exp_year, now_ms)
+        changes |= {"card": card, "expiry_updated": True}
+    if params.networks and params.networks.preferred is not UNSET:
+        changes["preferred_network"] = params.networks.preferred
+    return changes
 
 
 def why_retired(method: PaymentMethod, at_ms: int) -> str | None:

@@ -13,6 +13,7 @@ from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, allows, ignore, move
 from gateway.payments.rules.operations import begin_modification, latest_attempt, open_operations, with_result
 from gateway.wire import params as wire
+from gateway.wire.render import UNUSED_EVIDENCE
 
 _ENDS = {"won": Signal.DISPUTE_WON, "lost": Signal.DISPUTE_LOST}
 _ANSWERS = (Step.EVIDENCE, Step.CONCEDE)
@@ -150,7 +151,8 @@ def _check_answerable(dispute: Dispute) -> None:
 
 
 def _merged_evidence(dispute: Dispute, params: wire.DisputeUpdate) -> dict[str, str]:
-    if unknown := params.evidence.keys() - wire.EVIDENCE_FIELDS:
+    no_files = {name for name in (*UNUSED_EVIDENCE, "enhanced_evidence") if params.evidence.get(name) is None}
+    if unknown := params.evidence.keys() - wire.EVIDENCE_FIELDS - no_files:
         param = f"evidence[{min(unknown)}]"
         raise Refusal("parameter_unknown", f"Received unknown parameter: {param}. Evidence is text only.", param=param)
     evidence = {name: text for name, text in (dispute.evidence | params.evidence).items() if text is not None}

@@ -7,6 +7,7 @@ from adapters.interface import Capabilities
 from adapters.vocabulary import Result, Step
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
+from gateway.core.params import invalid
 from gateway.core.settings import Payments as Limits
 from gateway.events.fees import fee_and_tax_to_return
 from gateway.events.objects import Operation, State
@@ -25,6 +26,10 @@ def start(payment: Payment, params: wire.RefundCreate, capabilities: Capabilitie
     attempt = latest_attempt(payment)
     if params.charge not in (UNSET, attempt.id):
         raise Refusal("charge_not_refundable", "This charge took no money, so there is none to refund.", param="charge")
+    if params.currency and params.currency.lower() != attempt.currency:
+        raise invalid("currency", f"the charge's own, {attempt.currency}, or left out")
+    if params.customer not in (None, attempt.customer):
+        raise invalid("customer", "the charge's own, or left out")
     if any(dispute.status != "won" for dispute in payment.disputes):
         raise Refusal("charge_disputed", f"Charge {attempt.id} has been charged back, and cannot be refunded too.")
     left = max(attempt.captured - attempt.refunded - _paid_after_all(payment), 0)

@@ -39,7 +39,8 @@ def params(data):
 def check_params(_data, parsed):
     """msgspec's own validation agrees, and what was parsed parses to itself."""
     encoded = msgspec.json.encode(parsed)
-    assert msgspec.json.decode(encoded, type=type(parsed)) == parsed
+    # Encoded again, because an array inside an unused parameter is a list to msgspec, and a tuple to us.
+    assert msgspec.json.encode(msgspec.json.decode(encoded, type=type(parsed))) == encoded
     assert parse_params(msgspec.json.decode(encoded), type(parsed)) == parsed
 
 
