@@ -47,6 +47,7 @@ const REWORDED = new Map([
   ],
   ["blocked_after_restore", UNKNOWN],
   ["idempotency_answer_lost", UNKNOWN],
+  ["checkout_session_not_open", { type: "card_error" }],
   ["permission_denied", {}], // a missing scope. No payment can work until the developer has read this
 ]);
 const BUYERS_PARAM = /^(payment_method_data\[)?(billing_details|shipping|receipt_email)/;

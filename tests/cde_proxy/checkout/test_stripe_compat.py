@@ -111,7 +111,8 @@ def test_the_card_element_is_one_row_that_is_typed_through_and_reports_its_state
         style = {"base": {"color": "rgb(1, 2, 3)", "fontSize": "1rem"}, "invalid": {"color": "rgb(200, 0, 0)"}}
         form, box = mount(load(page), "card", style=style, classes={"focus": "ring wide"}), page.locator("#card")
         expect(box).to_have_class("StripeElement StripeElement--empty")
-        assert box.bounding_box()["height"] <= 20  # pages give it a box of 40 px, with 10 px of padding
+        box.evaluate("(box) => { box.style.padding = '10px'; }")
+        assert box.bounding_box()["height"] == 40  # the height at which many pages fix that box
         page.evaluate("element.focus()")
         expect(form.number).to_be_focused()
         page.keyboard.type("4242424242424241")
