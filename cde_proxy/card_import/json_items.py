@@ -28,9 +28,7 @@ def json_items(stream: BinaryIO, name: str) -> Iterator[tuple[int, int, object]]
     else:
         found = False
         for _ in text.members("{", "}"):
-            key = text.value()
-            text.expect(":")
-            if key == name:
+            if text.key() == name:
                 found = True
                 yield from _items(text)
             else:
@@ -89,6 +87,13 @@ class _Text:
             yield
             if self.expect("," + closing) == closing:
                 return
+
+    def key(self) -> object:
+        if self.peek() != '"':
+            raise self._malformed()
+        key = self.value()
+        self.expect(":")
+        return key
 
     def value(self) -> object:
         self.peek()

@@ -177,7 +177,7 @@ def test_a_killed_import_is_finished_by_two_more_at_once_whatever_the_rows_order
         return subprocess.Popen(command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
 
     with start() as first:
-        assert first.stderr.readline().startswith(b"Line 302 ")  # its batch is stored, and the next are under way
+        assert first.stderr.readline().startswith(b"Line 302: ")  # its batch is stored, and the next are under way
         first.kill()
     with start() as second:
         third = importing.command()

@@ -153,6 +153,7 @@ def test_no_number_in_another_field_leaves_the_cde():
         (as_bytes(json_lines, customers(2))[:-70], "Line 3: The JSON is malformed"),
         (as_bytes(json_lines, customers(2))[:-2], "Line 4: The JSON is malformed"),
         (as_bytes(json_lines, customers(2)) * 2, "Line 5: More text"),
+        (b'{"customers": [], 1: 2}', "Line 1: The JSON is malformed"),
         (b'{"data": []}', 'no list called "customers"'),
         (b"[" * 100_000, "nested too deeply"),
         (b'["' + b"a" * 9_000_000, "over 8,000,000 characters"),
