@@ -1,6 +1,7 @@
 """An endpoint's URL: what is stored and shown of it, its Basic credentials, and where its posts go."""
 
 import re
+from ipaddress import IPv6Address
 from string import punctuation
 from urllib.parse import quote, unquote_to_bytes
 
@@ -23,6 +24,8 @@ def shown_url(text: str, mode: Mode) -> str:
         url = destination(text)
         is_whole = url.scheme in schemes and url.host and url.port
         (url.raw_host or "").encode("idna")  # refuses an empty or overlong label
+        if "[" in parts["host"]:
+            IPv6Address(url.host)
     except ValueError:
         is_whole = False
     if not is_whole or " " in text or not text.isprintable():

@@ -62,7 +62,10 @@ def test_an_endpoint_is_created_changed_listed_and_deleted(shop, receiver, stack
 @pytest.mark.parametrize(
     ("change", "param"),
     [
-        *(({"url": url}, "url") for url in ("127.0.0.1/hook", "ftp://127.0.0.1/", "http://", "http://[::1/")),
+        *(
+            ({"url": url}, "url")
+            for url in ("127.0.0.1/hook", "ftp://127.0.0.1/", "http://", "http://[::1/", "http://[e:1]/")
+        ),
         *(({"url": url}, "url") for url in ("http://127.0.0.1:99999/", "http://127.0.0.1/a\r\nb", "http://a..b/")),
         *(({"url": f"http://{userinfo}@127.0.0.1/"}, "url") for userinfo in ("a:b/c", "a%3Ab:c", "***")),
         ({"enabled_events": ["invoice.payed"]}, "enabled_events[0]"),
