@@ -110,7 +110,7 @@ def test_ten_declines_a_wrong_link_and_a_missing_script_each_leave_a_way_on(guid
     intent = guide.open_order(page)
     guide.shop.use_up_declines(intent)
     pay(page, "4242424242424242")
-    expect(page.locator("#error")).to_contain_text("declined too many times")
+    expect(page.locator("#error")).to_contain_text("too many tries")
     page.route("**/tillgate.js", lambda route: route.abort())
     page.get_by_role("link", name="Start again").click()
     expect(page.locator("#error")).to_contain_text("reload the page")

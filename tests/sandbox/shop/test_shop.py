@@ -131,7 +131,7 @@ def test_ten_declines_lead_to_a_new_order(page, shop):
     shop.use_up_declines(intent)
     form.fill()
     form.cvc.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("declined too many times")
+    expect(page.get_by_role("alert")).to_contain_text("too many tries")
     expect(page.get_by_role("button")).to_have_count(0)
     assert_fit_for_a_buyer(page)
     page.get_by_role("link", name="Start again").click()

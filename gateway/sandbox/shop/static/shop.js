@@ -1,7 +1,7 @@
 // All that a checkout page needs to do. `moveOn` and `waitToMoveOn` are in watch.js.
 
+const MAY_BE_PAID = ["outcome_unknown", "order_already_has_payment"];
 const TOO_MANY_TRIES = ["card_decline_rate_limit_exceeded", "card_entry_limit_exceeded"];
-const OUR_FAULT = "We could not take this payment. Reload the page to see where your order stands.";
 
 const form = document.querySelector("form");
 const button = form.querySelector("button");
@@ -11,12 +11,14 @@ let card, tillgate;
 
 const byUpi = () => form.elements.method?.value === "upi";
 
+// With no options, it only follows a payment that has begun.
 async function confirmOrder(options) {
   button.disabled = true;
   message.textContent = "";
   const container = byUpi() ? "#upi" : undefined;
-  const { paymentIntent, error } = await tillgate.confirm(form.dataset.secret, { ...options, container });
-  if (error?.code === "outcome_unknown") {
+  const call = options ? "confirm" : "resume";
+  const { paymentIntent, error } = await tillgate[call](form.dataset.secret, { ...options, container });
+  if (MAY_BE_PAID.includes(error?.code)) {
     closeForm(error.message);
     // A bank can approve what it had declined. The order then still looks unpaid, and only this message is right.
     if (paymentIntent?.status === "requires_payment_method") return waitToMoveOn("checkout", "unavailable");
@@ -29,8 +31,7 @@ async function confirmOrder(options) {
     document.querySelector("#restart").hidden = false;
     return document.querySelector("#restart").focus();
   }
-  if (error.type === "invalid_request_error") message.textContent = OUR_FAULT; // its message is for a developer
-  else if (error.type !== "validation_error") message.textContent = error.message; // the fields show their own
+  if (error.type !== "validation_error") message.textContent = error.message; // the fields show their own
   button.disabled = false;
 }
 
@@ -59,7 +60,7 @@ function start() {
   });
 
   // After a reload or Back, pick up a payment that is waiting for the buyer.
-  if (form.dataset.status === "requires_action") confirmOrder({});
+  if (form.dataset.status === "requires_action") confirmOrder();
 }
 
 if (window.Tillgate) start(); // otherwise the page goes on saying that the form has not loaded
