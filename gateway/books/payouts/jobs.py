@@ -43,7 +43,7 @@ _GAUGES = {
         "payouts_unsent": "Payouts that nothing holds, and that have not reached the bank in time",
         "payouts_unconfirmed": "Payouts of which the bank has said nothing for five days",
         "payouts_rejected_after_payment": "Payouts that the bank paid, then rejected, and has not given back",
-        "payouts_skipped": "Balances that the last run metrics due and could not pay",
+        "payouts_skipped": "Balances that the last run found due and could not pay",
         "sanctions_list_age_seconds": "Since the latest list was imported, or infinity while none is adopted",
     }.items()
 }
