@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
-from uuid import uuid4
+from uuid import NAMESPACE_OID, uuid5
 from weakref import WeakValueDictionary
 
 import asyncpg
@@ -188,7 +188,9 @@ class Shard:
         except asyncpg.NotNullViolationError as error:
             if (error.table_name, error.column_name) != ("log", "seq"):
                 raise
-            await close_and_disconnect(self.database, uuid4(), "it lacks a record that a request had just read")
+            subject = commits[0].records[0].subject
+            loss = uuid5(NAMESPACE_OID, f"{subject.id}/{subject.seq}")  # so that a retry does not add another
+            await close_and_disconnect(self.database, loss, "it lacks a record that a request had just read")
             raise StoreClosed(self.database.name) from None
         except asyncpg.UniqueViolationError as error:
             if error.constraint_name not in _CONFLICTS:
