@@ -144,7 +144,7 @@ def render_session(intent: Intent, url: str | None, livemode: bool) -> CheckoutS
         customer_details=_customer_details(session),
         payment_method_types=method_types(intent),
         automatic_tax=_NO_TAX,
-        payment_method_options={},
+        payment_method_options=intent.payment_method_options or {},
         **_options(session.options),
     )
     if intent.is_setup:

@@ -61,6 +61,12 @@ def option_of(intent: Intent, rail: Rail, name: str) -> Any:
     return (intent.payment_method_options or {}).get(rail, {}).get(name)
 
 
+def card_usage(intent: Intent) -> str | None:
+    """How a card that pays this is kept for later, which the buyer must be told before giving one."""
+    usage: str | None = terms_for(intent, "card")["setup_future_usage"]
+    return usage
+
+
 def own_terms(intent: Intent) -> dict[str, Any]:
     return {name: getattr(intent, name) for name in _OVERRIDABLE} | (intent.overridden or {})
 

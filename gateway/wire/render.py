@@ -17,7 +17,7 @@ from gateway.wire import nested, parts, shapes
 from gateway.wire.amounts import render_amount
 from gateway.wire.balance_shapes import render_balance_transaction
 from gateway.wire.declines import code_and_message, describe_failure
-from gateway.wire.method_options import own_terms, terms_for
+from gateway.wire.method_options import card_usage, own_terms, terms_for
 from gateway.wire.params import EVIDENCE_FIELDS
 
 # An enum's member is slow to look up.
@@ -82,6 +82,7 @@ class Renderer:
         """Those fields of the whole intent that its status shape names."""
         shape = shapes.SetupIntentStatus if intent.is_setup else shapes.PaymentIntentStatus
         fields = asdict(self.intent(intent, None)) | asdict(self.intent_for_browser(intent))
+        fields["setup_future_usage"] = card_usage(intent)
         # Whoever has the id of a card that is not saved for a customer can pay another intent with it.
         if not (intent.customer and intent.setup_future_usage and intent.status in (Status.SUCCEEDED, _CAPTURABLE)):
             fields["payment_method"] = None

@@ -113,6 +113,7 @@ def test_a_browsers_read_starts_nothing_and_says_nothing_of_the_buyer(shop):
         "amount": 1099,
         "currency": "usd",
         "capture_method": "automatic",
+        "confirmation_method": "automatic",
         "payment_method_types": ["card"],
         **dict.fromkeys(("next_action", "last_payment_error", "payment_method", "setup_future_usage")),
         "livemode": False,

@@ -225,6 +225,18 @@ def test_a_cards_own_terms_hold_and_save_a_card_and_leave_upi_as_it_was(shop):
     assert shop.becomes(declined, "succeeded").amount_received == 1099
 
 
+@pytest.mark.parametrize(
+    ("own", "cards", "told"), [(None, "off_session", "off_session"), ("off_session", "none", None)]
+)
+def test_the_buyer_is_told_that_a_card_will_be_saved_by_the_cards_own_terms(shop, own, cards, told):
+    options, usage = card_options(setup_future_usage=cards), {"setup_future_usage": own}
+    assert shop.read_in_browser(shop.create(**options, **usage)).json()["setup_future_usage"] == told
+    item = {"quantity": 1, "price_data": {"currency": "usd", "unit_amount": 500, "product_data": {"name": "Tea"}}}
+    params = {"mode": "payment", "line_items": [item], "payment_intent_data": usage} | options
+    page = requests.get(shop.v1.checkout.sessions.create(params).url, timeout=30)
+    assert (page.status_code, "to save this card" in page.text) == (200, told is not None)
+
+
 def test_options_are_merged_and_the_intents_own_terms_come_back_when_one_is_removed(shop):
     intent = shop.create(payment_method="pm_card_visa", **card_options(capture_method="manual"))
     edited = shop.intents.update(intent.id, card_options(request_three_d_secure="any"))

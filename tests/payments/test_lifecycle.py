@@ -33,6 +33,7 @@ from gateway.wire import params as wire
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
 NO_VOID = replace(CAPABILITIES, steps=CAPABILITIES.steps - {Step.VOID})
 METHOD = PaymentMethod("pm_1", "acct_1", 1, "card")
+SOURCES = [source for source in Source if source is not Source.IMPORT]  # which only ever makes customers and cards
 RESULTS = [
     *(Result(outcome, provider_ref="theirs") for outcome in Outcome),
     Result(Outcome.APPROVED),
@@ -233,7 +234,7 @@ def test_no_order_of_requests_and_provider_results_breaks_a_payment():
         payment = intents.create(id_at("pi_", now_ms * 1_000, 0), "acct_1", params, Cause(Source.REQUEST, 0, 0, 0))
         for _ in range(30):
             now_ms += draw.choice([1, 1, 1, 1, 1, 20_000, 4_000_000, 700_000_000])
-            source = draw.choice([Source.REQUEST, Source.RESPONSE, *Source]) if payment.operations else Source.REQUEST
+            source = draw.choice([Source.REQUEST, Source.RESPONSE, *SOURCES]) if payment.operations else Source.REQUEST
             cause = Cause(source, now_ms * 1_000, now_ms, now_ms, "req_1" if source is Source.REQUEST else None)
             before = payment = replace(payment, signals=(), note=None)
             if source is Source.REQUEST:

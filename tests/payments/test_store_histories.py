@@ -19,7 +19,7 @@ from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from gateway.wire import params as wire
 from loadtests.harness.servers import fresh_store
-from tests.payments.test_lifecycle import provider_result, request, time_passes
+from tests.payments.test_lifecycle import SOURCES, provider_result, request, time_passes
 
 SETTINGS = Settings("sandbox")
 SCHEMA = shard_schema(SETTINGS, 0)
@@ -52,7 +52,7 @@ class Walk:
         assert (read.intent, read.operations) == (self.payment.intent, self.payment.operations)
         assert sorted(read.disputes, key=repr) == sorted(self.payment.disputes, key=repr)
         before = after = draw.choice([read, self.payment])
-        source = draw.choice([Source.REQUEST, Source.RESPONSE, *Source]) if before.operations else Source.REQUEST
+        source = draw.choice([Source.REQUEST, Source.RESPONSE, *SOURCES]) if before.operations else Source.REQUEST
         cause = self.cause(source)
         if source is Source.REQUEST:
             with contextlib.suppress(Refusal):

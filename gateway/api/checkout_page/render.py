@@ -16,6 +16,7 @@ from gateway.api.notices import PRIVATE_HEADERS
 from gateway.core.http import Response
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.hosted_checkout import HostedCheckout
+from gateway.wire.method_options import card_usage
 from gateway.wire.render import method_types
 
 _STYLE, _SCRIPT, _FINAL_SCRIPT = (
@@ -59,6 +60,7 @@ class PageRenderer:
             options=checkout.session.options,
             asked=fields_asked(checkout),
             methods=method_types(intent),
+            saves_card=card_usage(intent) is not None,
             entered=(attempt and attempt.billing_details) or {},  # so that a return from the bank loses no typing
             state_json=msgspec.json.encode(state).decode(),
             key=page_key(self._secrets, intent),
