@@ -32,7 +32,7 @@ from gateway.wire import params as wire
 
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
 NO_VOID = replace(CAPABILITIES, steps=CAPABILITIES.steps - {Step.VOID})
-METHOD = PaymentMethod("pm_1", "acct_1", 1, "card")
+METHOD = PaymentMethod(id_at("pm_", 10**15, 0), "acct_1", 1, "card")
 SOURCES = [source for source in Source if source is not Source.IMPORT]  # which only ever makes customers and cards
 RESULTS = [
     *(Result(outcome, provider_ref="theirs") for outcome in Outcome),
