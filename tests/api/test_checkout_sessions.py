@@ -48,7 +48,7 @@ def missing_fields(shown, path=""):
     """Those that the SDK's classes declare, at any depth. It raises on reading one that was not sent."""
     if isinstance(shown, stripe.StripeObject):
         declared = vars(type(shown)).get("__annotations__", {})
-        for name in declared.keys() - {"deleted"}:
+        for name in declared.keys() - {"deleted", "payment_method_options"}:  # whose keys depend on the object
             if name in shown:
                 yield from missing_fields(shown[name], f"{path}.{name}")
             elif not name.startswith("_") and typing.get_origin(declared[name]) is not typing.ClassVar:

@@ -5,9 +5,9 @@ import { readFileSync } from "node:fs";
 import ts from "typescript";
 
 const { schemas } = JSON.parse(readFileSync("openapi.json", "utf8")).components;
-const OBJECTS = ["PaymentIntent", "SetupIntent", "Charge", "Refund", "Dispute", "Customer", "PaymentMethod", "WebhookEndpoint", "Event", "BalanceTransaction", "Payout", "Product", "Price", "LineItem"];
+const OBJECTS = ["PaymentIntent", "SetupIntent", "Charge", "Refund", "Dispute", "Customer", "PaymentMethod", "WebhookEndpoint", "Event", "BalanceTransaction", "Payout", "Product", "Price", "LineItem", "CheckoutSession"];
 
-const fileOf = (name) => `node_modules/stripe/esm/resources/${name}s.d.ts`;
+const fileOf = (name) => `node_modules/stripe/esm/resources/${name.replace("Checkout", "Checkout/")}s.d.ts`;
 const program = ts.createProgram(OBJECTS.map(fileOf), { strict: true, module: ts.ModuleKind.NodeNext, lib: ["lib.es2022.d.ts"], types: [] });
 const checker = program.getTypeChecker();
 
@@ -35,7 +35,7 @@ function compare(path, ours, theirs) {
 
 for (const name of OBJECTS) {
   const exported = checker.getExportsOfModule(checker.getSymbolAtLocation(program.getSourceFile(fileOf(name))));
-  const symbol = exported.find((each) => each.name === (name === "Event" ? "EventBase" : name));
+  const symbol = exported.find((each) => each.name === (name === "Event" ? "EventBase" : name.replace("Checkout", "")));
   compare(name, schemas[name], checker.getDeclaredTypeOfSymbol(symbol));
 }
 console.log(JSON.stringify(found));
