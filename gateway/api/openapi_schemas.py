@@ -12,6 +12,7 @@ from gateway.webhooks.event_types import TYPES
 from gateway.wire import catalog_shapes, shapes
 from gateway.wire.accounts import BankAccount
 from gateway.wire.balance_shapes import BalanceTransaction
+from gateway.wire.checkout_params import Echoed
 from gateway.wire.checkout_shapes import CheckoutSession
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS, URL_PATTERN
 from gateway.wire.payouts import Payout
@@ -116,6 +117,9 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
         schemas[shape.__name__]["required"] = ["object", *always]
         for field in schemas[shape.__name__]["properties"].values():
             field.pop("default", None)
+    for name in schemas.keys() & _names_under(Echoed):
+        schemas[name]["required"] = list(schemas[name]["properties"])
+        del schemas[name]["additionalProperties"]  # which only their requests forbid
     for kind, targets in EXPANDABLE.items():
         fields = schemas[name_of(kind)]["properties"]
         for name, target in targets.items():
@@ -136,6 +140,10 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
     schemas["EventData"]["properties"]["object"] = any_of(*(each for kind in subjects for each in retrieved(kind)))
     schemas["Error"] = _error(schemas["Decline"]["properties"])
     return {name: _explained(schema) for name, schema in schemas.items()}
+
+
+def _names_under(base: type) -> set[str]:
+    return {base.__name__}.union(*map(_names_under, base.__subclasses__()))
 
 
 def _error(decline: dict[str, Schema]) -> Schema:

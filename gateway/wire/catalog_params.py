@@ -10,7 +10,7 @@ MAX_IMAGES = 8  # this and the next two are Stripe's own limits
 MAX_FEATURES = 15
 MAX_LOOKUP_KEYS = 10
 
-Decimal = Annotated[str, Meta(max_length=40, pattern=r"^[0-9]+(\.[0-9]+)?$")]
+Decimal = Annotated[str, Meta(max_length=40, pattern=r"^(0|[1-9][0-9]*)(\.[0-9]+)?$")]
 Link = Annotated[str, Meta(max_length=2_048)]
 Images = Annotated[tuple[Link, ...], Meta(max_length=MAX_IMAGES)]
 LookupKey = Annotated[str, Meta(max_length=200)]

@@ -1,7 +1,8 @@
 """Products, prices and line items as Stripe's SDKs expect them."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
+import msgspec
 from msgspec import Struct
 
 from gateway.core.ids import created_ms
@@ -12,6 +13,23 @@ from gateway.wire.shapes import Object, Shape
 _NESTED_DETAILS = ("marketing_features", "package_dimensions", "tax_details")
 
 
+class MarketingFeature(TypedDict):
+    name: str
+    loss_message: None
+
+
+class PackageDimensions(TypedDict):
+    height: float
+    length: float
+    weight: float
+    width: float
+
+
+class ProductTax(TypedDict):
+    performance_location: str | None
+    tax_code: str | None
+
+
 class Product(Shape, kw_only=True, tag="product"):
     name: str
     active: bool
@@ -19,9 +37,9 @@ class Product(Shape, kw_only=True, tag="product"):
     images: tuple[str, ...]
     default_price: str | None
     updated: int
-    marketing_features: list[Object]
-    package_dimensions: dict[str, float] | None
-    tax_details: Object | None
+    marketing_features: list[MarketingFeature]
+    package_dimensions: PackageDimensions | None
+    tax_details: ProductTax | None
     type: str = "service"
     shippable: bool | None = None
     statement_descriptor: str | None = None
@@ -86,9 +104,9 @@ def render_product(product: catalog.Product, livemode: bool) -> Product | Delete
         images=product.images,
         default_price=product.default_price,
         updated=product.updated_ms // 1_000,
-        marketing_features=[{"loss_message": None} | each for each in features or ()],
-        package_dimensions=dimensions and {name: float(size) for name, size in dimensions.items()},
-        tax_details=tax and {"performance_location": None, "tax_code": None} | tax,
+        marketing_features=[{"name": each["name"], "loss_message": None} for each in features or ()],
+        package_dimensions=msgspec.convert(dimensions, PackageDimensions | None, strict=False),
+        tax_details=None if tax is None else {"performance_location": None, "tax_code": None} | tax,
         **details,
     )
 

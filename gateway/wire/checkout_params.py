@@ -114,7 +114,7 @@ class Artwork(Echoed, frozen=True, kw_only=True):
     url: Link | None = None
 
 
-class Branding(Echoed, frozen=True, kw_only=True):
+class Branding(Params, frozen=True, kw_only=True):
     background_color: Word | None = None
     border_style: Word | None = None
     button_color: Word | None = None
@@ -196,7 +196,7 @@ class FieldChoice(Echoed, frozen=True, kw_only=True):
 
 
 class FieldDropdown(Echoed, frozen=True, kw_only=True):
-    options: tuple[FieldChoice, ...]
+    options: tuple[FieldChoice, ...] = ()
     default_value: Line | None = None
 
 

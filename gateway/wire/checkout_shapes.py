@@ -1,48 +1,20 @@
 """A Checkout Session as Stripe's SDKs expect it, rendered from the intent that holds it."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
+
+import msgspec
 
 from gateway.core.ids import created_ms
 from gateway.events import objects
 from gateway.events.objects import Intent, Status
-from gateway.wire import nested, parts
+from gateway.wire import checkout_params as sent
+from gateway.wire import checkout_parts as parts
+from gateway.wire import nested
 from gateway.wire.amounts import render_amount
-from gateway.wire.checkout_params import CustomText, FieldInput
-from gateway.wire.params import plain
 from gateway.wire.render import method_types
 from gateway.wire.shapes import Object, Shape
 
 PaymentStatus = Literal["paid", "unpaid", "no_payment_required"]
-
-_NO_TAX = {"enabled": False} | dict.fromkeys(("address_collection_precision", "liability", "provider", "status"))
-_NO_TEXT = plain(CustomText())
-_NOT_SHOWN = ("customer_update", "payment_method_data")  # options that Stripe's object has no field for
-
-
-class CustomerDetails(TypedDict):
-    email: str | None
-    name: str | None
-    phone: str | None
-    address: parts.Address | None
-    business_name: None
-    individual_name: None
-    tax_exempt: Literal["none"]
-    tax_ids: list[Object]
-
-
-class TotalDetails(TypedDict):
-    amount_discount: int
-    amount_shipping: int
-    amount_tax: int
-    breakdown: Object
-
-
-_NO_EXTRAS: TotalDetails = {
-    "amount_discount": 0,
-    "amount_shipping": 0,
-    "amount_tax": 0,
-    "breakdown": {"discounts": [], "taxes": []},
-}
 
 
 class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
@@ -55,44 +27,44 @@ class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
     cancel_url: str | None
     client_reference_id: str | None
     customer: str | None
-    customer_email: str | None
-    customer_details: CustomerDetails | None
+    customer_email: str | None = None
+    customer_details: parts.CustomerDetails | None
     payment_method_types: tuple[str, ...]
     payment_intent: str | None = None
     setup_intent: str | None = None
     currency: str | None = None
     amount_subtotal: int | None = None
     amount_total: int | None = None
-    total_details: TotalDetails | None = None
-    collected_information: Object | None = None
-    consent: Object | None = None
+    total_details: parts.TotalDetails | None = None
+    collected_information: parts.CollectedInformation | None = None
+    consent: parts.Consent | None = None
     line_items: None = None  # a list when expanded
     # As they were sent:
-    adaptive_pricing: Object | None = None
-    after_expiration: Object | None = None
+    adaptive_pricing: sent.Switch | None = None
+    after_expiration: parts.ExpiredSession | None = None
     allow_promotion_codes: bool | None = None
     allowed_payment_method_types: list[str] | None = None
     billing_address_collection: str | None = None
-    branding_settings: Object | None = None
-    consent_collection: Object | None = None
-    custom_fields: list[Object]
-    custom_text: Object
-    customer_creation: str | None
+    branding_settings: parts.BrandingSettings | None = None
+    consent_collection: sent.ConsentCollection | None = None
+    custom_fields: tuple[parts.CustomAnswer, ...] = ()
+    custom_text: sent.CustomText = sent.CustomText()
+    customer_creation: str = "if_required"
     excluded_payment_method_types: list[str] | None = None
     integration_identifier: str | None = None
-    invoice_creation: Object | None = None
+    invoice_creation: parts.InvoiceRequest | None = None
     locale: str | None = None
-    name_collection: Object | None = None
+    name_collection: sent.NameCollection | None = None
     origin_context: str | None = None
     payment_method_collection: str | None = None
-    phone_number_collection: Object
-    saved_payment_method_options: Object | None = None
-    shipping_address_collection: Object | None = None
+    phone_number_collection: sent.Switch = sent.Switch()
+    saved_payment_method_options: sent.SavedMethodOptions | None = None
+    shipping_address_collection: sent.ShippingAddressCollection | None = None
     submit_type: str | None = None
-    tax_id_collection: Object | None = None
-    wallet_options: Object | None = None
+    tax_id_collection: sent.TaxIdCollection | None = None
+    wallet_options: sent.WalletOptions | None = None
     # What Tillgate does not have:
-    automatic_tax: Object
+    automatic_tax: parts.AutomaticTax = parts.AutomaticTax()
     payment_method_options: Object
     ui_mode: Literal["hosted_page"] = "hosted_page"
     discounts: tuple[Object, ...] = ()
@@ -112,6 +84,9 @@ class CheckoutSession(Shape, kw_only=True, tag="checkout.session"):
     return_url: None = None
     shipping_cost: None = None
     subscription: None = None
+
+
+_FIELD_TYPES = {field.name: field.type for field in msgspec.structs.fields(CheckoutSession)}
 
 
 def payment_status(intent: Intent, session: objects.CheckoutSession) -> PaymentStatus:
@@ -143,50 +118,39 @@ def render_session(intent: Intent, url: str | None, livemode: bool) -> CheckoutS
         customer=intent.customer,
         customer_details=_customer_details(session),
         payment_method_types=method_types(intent),
-        automatic_tax=_NO_TAX,
         payment_method_options=intent.payment_method_options or {},
         **_options(session.options),
     )
     if intent.is_setup:
         shown.setup_intent = intent.id
     else:
-        shown.payment_intent, shown.currency, shown.total_details = intent.id, intent.currency, _NO_EXTRAS
+        shown.payment_intent, shown.currency, shown.total_details = intent.id, intent.currency, parts.TotalDetails()
         shown.amount_subtotal = shown.amount_total = render_amount(intent.amount, intent.currency)
     if session.buyer is not None:
         shown.collected_information = _collected(intent, session.buyer, session.options)
         if asked := shown.consent_collection:
-            terms = "accepted" if asked["terms_of_service"] == "required" else None
-            shown.consent = {"promotions": None, "terms_of_service": terms}
+            is_required = asked.terms_of_service == "required"
+            shown.consent = {"promotions": None, "terms_of_service": "accepted" if is_required else None}
     return shown
 
 
-def _collected(intent: Intent, buyer: Object, options: Object) -> Object:
+def _collected(intent: Intent, buyer: Object, options: Object) -> parts.CollectedInformation:
     to = intent.shipping if "shipping_address_collection" in options else None
     return {
         "business_name": None,
         "individual_name": buyer.get("name") if "name_collection" in options else None,
-        "shipping_details": to and {"name": to["name"], "address": nested.address(to["address"])},
+        "shipping_details": {"name": to["name"], "address": nested.address(to["address"])} if to else None,
     }
 
 
 def _options(stored: Object) -> dict[str, Any]:
-    shown: Object = {"custom_text": _NO_TEXT, "customer_creation": "if_required", "customer_email": None}
-    shown["phone_number_collection"] = {"enabled": False}
-    shown |= {name: value for name, value in stored.items() if name not in _NOT_SHOWN}
-    shown["custom_fields"] = [_unanswered(each) for each in stored.get("custom_fields", ())]
-    if recovery := shown.get("after_expiration", {}).get("recovery"):
-        shown["after_expiration"] = {"recovery": recovery | {"expires_at": None, "url": None}}
-    if invoice := shown.get("invoice_creation"):
-        shown["invoice_creation"] = invoice | {"invoice_data": invoice["invoice_data"] | {"issuer": None}}
-    return shown
+    """Those that the object has a field for, with the fields that only an answer has."""
+    questions = [each | {each["type"]: each[each["type"]] or {}} for each in stored.get("custom_fields", ())]
+    options = stored | {"custom_fields": questions}
+    return {name: msgspec.convert(options[name], _FIELD_TYPES[name]) for name in options.keys() & _FIELD_TYPES}
 
 
-def _unanswered(field: Object) -> Object:
-    terms = field[field["type"]] or plain(FieldInput())
-    return field | {field["type"]: terms | {"value": terms["default_value"]}}
-
-
-def _customer_details(session: objects.CheckoutSession) -> CustomerDetails | None:
+def _customer_details(session: objects.CheckoutSession) -> parts.CustomerDetails | None:
     if session.buyer is None and session.email is None:
         return None
     given = (session.buyer or {}).get

@@ -28,6 +28,8 @@ HARMLESS = {
     "invoice_creation": {"enabled": True},
     "after_expiration": {"recovery": {"enabled": True}},
     "consent_collection": {"promotions": "auto"},
+    "branding_settings": {"button_color": "#000000", "logo": {"type": "url", "url": "https://shop.example/logo.png"}},
+    "name_collection": {"individual": {"enabled": True}},
     "automatic_tax": {"enabled": False},
     "client_reference_id": "cart 7",
     "cancel_url": "https://shop.example/cart",
