@@ -12,7 +12,7 @@ from gateway.merchants.credentials import Credential
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import CARDS_GO_TO_THE_CDE
 from gateway.wire import params as wire
-from gateway.wire.checkout_params import explain_unknown
+from gateway.wire.checkout_params import MOVES_MONEY, explain_unknown
 from gateway.wire.shapes import PREFIXES
 from hotpath import holds_card_number
 
@@ -95,4 +95,4 @@ def _drop_or_refuse_unhonoured(fields: dict[str, Any], schema: type[wire.Expandi
     """Plug-ins send some of these always, as `reverse_transfer=false` or `application_fee_amount=0`."""
     for name in sorted(wire.UNHONOURED.intersection(fields).difference(schema.__struct_fields__)):
         if fields.pop(name) not in _NOTHING or is_filter:
-            raise wire.unsupported(name, "It would change where or how money moves, which Tillgate cannot honour")
+            raise wire.unsupported(name, MOVES_MONEY)

@@ -8,16 +8,18 @@ from adapters.link import CardFacts
 from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.ids import new_id
 from gateway.events.objects import Customer, PaymentMethod
-from gateway.events.records import CustomerRecord, MethodRecord, Source
+from gateway.events.records import CustomerRecord, MethodRecord, Payment, Signal, Source
 from gateway.payments.engine import Caller, PaymentEngine
-from gateway.payments.rules import customers
-from gateway.payments.store.tables import Commit
+from gateway.payments.lifecycle import Cause
+from gateway.payments.rules import customers, sessions
+from gateway.payments.store.tables import Commit, scoped
 from gateway.storage.changes.copies import copy_changes
 from gateway.wire import params as wire
 
 CARDS_GO_TO_THE_CDE = "Card details cannot be sent here. Send them to the CDE's /v1/payment_methods, and use its id."
 
 _TEST_CARD_PREFIX = "pm_card_"
+_OPEN_SESSIONS = "SELECT intent FROM checkout_sessions WHERE customer = $1 AND status_key || '' = $2"
 
 
 class Customers:
@@ -109,9 +111,21 @@ class Customers:
             record = customers.delete_customer(customer, self._engine.cause(Source.REQUEST, caller))
             await caller.shard.commit(Commit((record,), await caller.claim_key(customer_id)))
             await self._copy_retirement(caller)
+            await self._close_sessions(caller, customer_id)
             return record.subject
 
         return await caller.shard.exclusively(customer_id, once)
+
+    async def _close_sessions(self, caller: Caller, customer_id: str) -> None:
+        """A deleted customer's Checkout Sessions cannot be paid. If this fails, they still expire in their own time."""
+        shard, merchant = caller.shard, caller.merchant.id
+
+        def close(payment: Payment, cause: Cause) -> Payment:
+            return sessions.cut_short(payment, Signal.DESCRIBED, cause)
+
+        with contextlib.suppress(Unavailable):
+            for (intent_id,) in await shard.fetch_unbatched(_OPEN_SESSIONS, customer_id, scoped(merchant, "open")):
+                await self._engine.change(shard, merchant, intent_id, self._engine.cause(Source.REQUEST, caller), close)
 
     async def _copy_retirement(self, caller: Caller) -> None:
         """Copies the removal to the control store before answering, so that no restore of the shard can undo it.

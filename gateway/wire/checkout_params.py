@@ -23,6 +23,7 @@ from gateway.wire.params import (
     ReturnUrl,
     Shipping,
     Time,
+    unsupported,
 )
 
 MAX_LINE_ITEMS = 100  # these are all Stripe's own limits
@@ -39,7 +40,7 @@ TAX = "Tillgate does not calculate tax. Include it in the prices, or add it as a
 DISCOUNTS = "Tillgate has no coupons or promotion codes. Take the discount off the prices"
 FIXED_TOTAL = "A session's total is fixed when it is made. Let the buyer choose first, and send line items for that"
 _UNIT_PRICES = "A price is one amount for each unit, in one currency"
-_ELSEWHERE = "It would change where or how money moves, which Tillgate cannot honour"
+MOVES_MONEY = "It would change where or how money moves, which Tillgate cannot honour"
 _NOT_OFFERED = {
     **dict.fromkeys(("subscription_data", "recurring"), SUBSCRIPTIONS),
     **dict.fromkeys(("tax_rates", "dynamic_tax_rates", "liability"), TAX),
@@ -49,16 +50,12 @@ _NOT_OFFERED = {
 }
 
 
-def unsupported(param: str, why: str) -> Refusal:
-    return Refusal("parameter_unsupported", f"{param} is not supported. {why}.", param=param)
-
-
 def explain_unknown(refusal: Refusal) -> Refusal:
     """Says why, if an unknown parameter at any depth is one of Stripe's that would change what is paid, or to whom."""
     if refusal.code != "parameter_unknown" or refusal.param is None:
         return refusal
     name = refusal.param.rpartition("[")[2].removesuffix("]")
-    why = _ELSEWHERE if name in UNHONOURED else _NOT_OFFERED.get(name)
+    why = MOVES_MONEY if name in UNHONOURED else _NOT_OFFERED.get(name)
     return unsupported(refusal.param, why) if why else refusal
 
 

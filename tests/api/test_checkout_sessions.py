@@ -16,6 +16,7 @@ from tests.support.shop import VISA, Shop, at_once, refused
 
 PATH = "/v1/checkout/sessions"
 OPEN, PAID, UNPAID, EXPIRED = ("open", "unpaid"), ("complete", "paid"), ("complete", "unpaid"), ("expired", "unpaid")
+MANUAL = {"capture_method": "manual"}
 NOTE = {"key": "note", "type": "text", "label": {"type": "custom", "custom": "A note"}}
 HARMLESS = {
     "locale": "de",
@@ -137,8 +138,9 @@ def test_it_is_paid_only_with_an_address_that_the_shop_ships_to_and_reports_what
     assert [*missing_fields(done), *missing_fields(done.custom_fields[0])] == []
 
 
-def test_a_hold_is_not_paid_until_it_is_captured(shop):
-    session = new_session(shop, payment_intent_data={"capture_method": "manual"})
+@pytest.mark.parametrize("asked", [{"payment_intent_data": MANUAL}, {"payment_method_options": {"card": MANUAL}}])
+def test_a_hold_is_not_paid_until_it_is_captured(shop, asked):
+    session = new_session(shop, **asked)
     pay(shop, session)
     assert (state(shop, session), told(shop, session, "completed")) == (UNPAID, [("completed", "unpaid")])
     shop.intents.capture(session.payment_intent)
@@ -225,6 +227,12 @@ def test_the_intents_own_routes_cannot_undercut_it(shop):
     assert shop.v1.checkout.sessions.update(session.id, {"metadata": {"b": "c"}}).metadata.to_dict() == {"b": "c"}
     shop.intents.cancel(intent)
     assert (state(shop, session), told(shop, session, "expired")) == (EXPIRED, [("expired", "unpaid")])
+
+
+def test_deleting_its_customer_expires_it(shop):
+    session = new_session(shop, customer=shop.v1.customers.create().id)
+    shop.v1.customers.delete(session.customer)
+    assert told(shop, session, "expired") == [("expired", "unpaid")]
 
 
 def test_two_sessions_of_one_order_are_paid_once(shop):
@@ -336,5 +344,5 @@ def test_a_key_needs_the_scope_and_explain_takes_the_sessions_id(stack, shop):
     assert [get("/v1/prices"), get(PATH, shop.merchant["publishable_key"])] == [403, 401]
     assert expire(shop, session, key=issued["key"]).status_code == 403
     report = json.loads(stack.cli("explain", session.id, "--json").stdout)
-    assert report["payment"]["checkout_session"] == f"{session.id}, open and unpaid"
+    assert includes(report["payment"], {"checkout_session": session.id, "session_status": "open, unpaid"})
     assert report["pending"]["expires"]

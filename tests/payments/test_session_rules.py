@@ -30,7 +30,7 @@ from tests.payments.test_lifecycle import CAPABILITIES, LIMITS, confirmed, provi
 START_MS = 10**12
 FEW_DECLINES = replace(LIMITS, max_failed_confirms=2)
 RENDER = Renderer(livemode=False)
-SOURCES = [each for each in Source if each is not Source.RECOVERY]
+SOURCES = [Source.REQUEST, Source.RESPONSE, Source.CALLBACK, Source.INQUIRY, Source.RECONCILIATION, Source.EXPIRY]
 SUCCEEDED, FAILED = "async_payment_succeeded", "async_payment_failed"
 
 

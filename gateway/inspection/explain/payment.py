@@ -25,7 +25,8 @@ async def summary_section(context: PaymentContext) -> ReportSection:
     if intent.manual_confirmation:
         facts["confirmation"] = "manual, awaiting the second confirm" if is_awaited(context.payment) else "manual"
     if session := intent.session:
-        facts["checkout_session"] = f"{session.id}, {session.status} and {payment_status(intent, session)}"
+        facts["checkout_session"] = session.id
+        facts["session_status"] = f"{session.status}, {payment_status(intent, session)}"
     headline = f"{intent.id}  {intent.status}"
     if not intent.is_setup:
         asked, received = (format_money(each, intent.currency) for each in (intent.amount, intent.amount_received))

@@ -15,7 +15,7 @@ from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, allows, move
 from gateway.payments.recovery.inference import fee_unit_for, terms_for, timeline
 from gateway.payments.recovery.traces import Trace, approves
-from gateway.payments.rules import disputes, outcomes, resubmissions
+from gateway.payments.rules import disputes, outcomes, resubmissions, sessions
 from gateway.payments.rules.operations import RECOVERED, latest_attempt, open_operations
 
 _STARTS: Mapping[str, Signal] = {
@@ -70,9 +70,9 @@ def next_change(
             return RecoveryStep(
                 outcomes.apply_result(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
             )
-    if (session := payment.intent.session) and session.takes_attempts(cause.at_ms):
-        # It may have been expired or completed since the copy, and left no trace. So its time is up now.
-        return RecoveryStep(move(payment, Signal.AGREED, cause, session=replace(session, expires_ms=cause.at_ms)))
+    # An open Checkout Session may have been expired or completed since the copy, and have left no trace.
+    if (closing := sessions.cut_short(payment, Signal.AGREED, cause)) is not payment:
+        return RecoveryStep(closing)
     return RemainingConflicts(conflicts)
 
 

@@ -34,7 +34,8 @@ from gateway.payments.rules.operations import latest_attempt
 from gateway.wire import checkout_params as checkout
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount, read_currency, render_amount
-from gateway.wire.checkout_params import SessionCreate, unsupported
+from gateway.wire.checkout_params import SessionCreate
+from gateway.wire.params import unsupported
 from gateway.wire.render import method_types
 
 SHORTEST_LIFE_MS, LONGEST_LIFE_MS = 30 * 60_000, DAY_MS  # as at Stripe
@@ -172,6 +173,13 @@ def expire_if_due(payment: Payment, cause: Cause) -> Payment:
     if is_startable(payment.intent) and cause.at_ms >= session_of(payment).expires_ms:
         return _cancel(payment, Signal.SESSION_CLOSED, "automatic", cause)
     return payment
+
+
+def cut_short(payment: Payment, signal: Signal, cause: Cause) -> Payment:
+    """Ends an open session's time now. An attempt that has begun may still pay it, or else its timer expires it."""
+    if (session := payment.intent.session) is None or not session.takes_attempts(cause.at_ms):
+        return payment
+    return move(payment, signal, cause, session=replace(session, expires_ms=cause.at_ms))
 
 
 def check_confirm(before: Intent, edited: Intent, at_ms: int) -> None:

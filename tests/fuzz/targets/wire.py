@@ -16,6 +16,7 @@ from cde_proxy.egress.connection import Exchange, HttpConnection
 from gateway.core.errors import Refusal
 from gateway.core.link_frames import FrameKind, LinkPeer
 from gateway.core.params import parse_params
+from gateway.wire.checkout_params import SessionCreate
 from gateway.wire.params import DisputeUpdate, Paging, PaymentCreate
 from hotpath import FormError, decode_form
 from tests.adapters import canned
@@ -23,7 +24,7 @@ from tests.fuzz.target import Target
 
 PIECE_BYTES = 7  # so that reads end inside every kind of header
 
-_SCHEMAS = {b"p": PaymentCreate, b"l": Paging, b"d": DisputeUpdate}
+_SCHEMAS = {b"p": PaymentCreate, b"l": Paging, b"d": DisputeUpdate, b"s": SessionCreate}
 
 
 def params(data):
@@ -152,6 +153,9 @@ TARGETS = {
             b"llimit=100&created[gte]=1800000000&starting_after=pi_1",
             b'l{"created": 5, "limit": "3", "ending_before": null}',
             b"devidence[customer_name]=A&submit=false&metadata=",
+            b"smode=payment&line_items[0][quantity]=2&line_items[0][price_data][currency]=usd"
+            b"&line_items[0][price_data][unit_amount_decimal]=10.0&line_items[0][price_data][product_data][name]=A"
+            b"&success_url=https://a.example/{CHECKOUT_SESSION_ID}&custom_text[submit][message]=B",
         ],
         sources="gateway/wire/params.py",
         refusals=(Refusal, FormError),
