@@ -14,7 +14,7 @@ from gateway.core.settings import Mode
 from gateway.payments.engine import Caller
 from gateway.payments.idempotency import insert_key
 from gateway.storage.connection import Connection
-from gateway.webhooks import endpoint_rules, endpoint_store, queries
+from gateway.webhooks import endpoint_rules, endpoint_store, queries, undelivered
 from gateway.webhooks.endpoint_urls import credentials_in
 from gateway.webhooks.event_types import matching
 from gateway.webhooks.objects import Endpoint
@@ -43,13 +43,14 @@ class WebhookHandlers:
         return RenderedAnswer(await self._event(caller, event_id))
 
     async def events(self, caller: Caller, _id: str, params: wire.EventList) -> RenderedAnswer:
-        if params.delivery_success is not None:
-            raise unsupported("delivery_success", "List /v1/webhook_attempts, which says what became of each delivery")
+        if params.delivery_success:
+            raise unsupported("delivery_success", "It can only be false. /v1/webhook_attempts lists every delivery")
         if params.type and params.types:
             raise invalid("types", "left out when type is given")
         types = matching(params.types or [params.type or "*"])
         window = window_for(shapes.PREFIXES["event"], params)
-        page = await queries.event_page(caller.shard.database, self._renderer, caller.merchant.id, types, window)
+        read_page = queries.event_page if params.delivery_success is None else undelivered.event_page
+        page = await read_page(caller.shard.database, self._renderer, caller.merchant.id, types, window)
         return RenderedAnswer(shapes.List(*page, "/v1/events"))
 
     async def resend(self, caller: Caller, event_id: str, params: wire.EventResend) -> RenderedAnswer:

@@ -102,6 +102,12 @@ async def event(database: Database, renderer: WebhookRenderer, merchant: str, ev
     return renderer.event(found) if found and found.merchant == merchant else None
 
 
+async def events(database: Database, renderer: WebhookRenderer, ids: list[str]) -> list[Event]:
+    """In the order of `ids`, which must all exist."""
+    rows = _by_id(database, await database.fetch(_EVENTS, [micros_of(each) for each in ids], ids))
+    return [renderer.event(each) for each in _decoded(rows, ids)]
+
+
 async def event_page(
     database: Database, renderer: WebhookRenderer, merchant: str, types: Iterable[str], window: PageWindow
 ) -> tuple[list[Event], bool]:

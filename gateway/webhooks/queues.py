@@ -58,6 +58,10 @@ WITH tried AS (
 UPDATE webhook_endpoints SET well_ms = greatest(well_ms, (SELECT max(succeeded_ms) FROM tried))
 WHERE id = ANY(ARRAY(SELECT DISTINCT endpoint FROM tried WHERE succeeded_ms IS NOT NULL))
 """
+_ABANDON = "INSERT INTO abandoned_deliveries SELECT * FROM unnest($1::text[], $2::text[]) ON CONFLICT DO NOTHING"
+_MADE_GOOD = """
+DELETE FROM abandoned_deliveries WHERE (endpoint, event) IN (SELECT * FROM unnest($1::text[], $2::text[]))
+"""
 _DISCARD = """
 DELETE FROM deliveries WHERE ctid = ANY(ARRAY(SELECT ctid FROM deliveries WHERE endpoint = $1 LIMIT $2))
 """
@@ -125,9 +129,14 @@ class Queues:
         await self._database.fetch(_DISCARD, endpoint_id, PAGE_ROWS)
 
     async def store_attempts(self, batch: list[AttemptResult]) -> None:
-        # First, so that no crash can come between an endpoint's last delivery going and its being disabled.
-        for each in {e.endpoint.id: e for e in batch if e.attempt.reply.fault and e.attempt.next_ms is None}.values():
+        # These come first, so that no crash can come between a delivery's leaving the queue and what follows from it.
+        abandoned = [each for each in batch if each.attempt.reply.fault and each.attempt.next_ms is None]
+        for each in {e.endpoint.id: e for e in abandoned}.values():
             await self._disable_if_failing(each.endpoint.id, each.first_tried_ms)
+        made_good = [each for each in batch if each.delivery.resent and not each.attempt.reply.fault]
+        for sql, ended in ((_ABANDON, abandoned), (_MADE_GOOD, made_good)):
+            if ended:
+                await self._database.fetch(sql, [e.endpoint.id for e in ended], [e.delivery.event for e in ended])
         rows = [
             (
                 *(each.id, each.endpoint.merchant, each.endpoint.id, each.delivery.event, each.attempt),

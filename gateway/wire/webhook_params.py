@@ -16,7 +16,7 @@ EnabledEvents = Annotated[tuple[TypePattern, ...], Meta(max_length=MAX_ENABLED_E
 
 
 class EventList(Paging, frozen=True, kw_only=True):
-    delivery_success: bool | None = None  # refused, with what to use instead
+    delivery_success: bool | None = None  # true is refused, with what to use instead
     type: TypePattern | None = None
     types: Annotated[tuple[TypePattern, ...], Meta(max_length=20)] | None = None
 

@@ -153,6 +153,10 @@ def test_one_event_that_is_given_up_does_not_disable_an_endpoint_that_takes_othe
         rotated = shop.post(f"/v1/webhook_endpoints/{endpoint.id}/rotate_secret").json()
         stack.advance("73h")
         wait_for(lambda: attempts(shop, event=event)[-1]["next_attempt_at"] is None)
+        assert [each["id"] for each in listed(shop, delivery_success="false")] == [event]
+        receiver.refuses = None
+        shop.post(f"/v1/events/{event}/resend")
+        wait_for(lambda: listed(shop, delivery_success="false") == [])
     assert shop.v1.webhook_endpoints.retrieve(endpoint.id).status == "enabled"
     assert [receiver.posts[-1].verifies_with(each) for each in (endpoint.secret, rotated["secret"])] == [False, True]
 
