@@ -37,7 +37,7 @@ class ApiEndpoint(Struct, frozen=True):
     summary: str  # for the OpenAPI document
     browser: Handler | None = None  # what a publishable key gets. A POST then takes wire.BrowserConfirm
     shape: type[Struct] | None = None  # set if `run` renders this itself, and returns a RenderedAnswer
-    offered: bool = True  # otherwise it is there only to explain its refusal, and is left out of the document
+    offered: bool = True  # otherwise it only refuses or lists nothing, and is left out of the document
     id_kind: str | None = None  # of the object that the path names, if that is not the one returned
     scope: str | None = None  # the resource that a key needs, if that is not the returned object's
 

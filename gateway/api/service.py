@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import Literal
 
+from gateway.api.absent_resources import absent_routes
 from gateway.api.admission import Admission
 from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.buyer_pages import BuyerPages
@@ -87,7 +88,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         merchants = MerchantApi(engine, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
         modifications = Modifications(engine)
         table = endpoints(Authorizations(engine, customers, router, secrets), modifications, customers)
-        table += charge_refund_routes(modifications) + account_routes()
+        table += charge_refund_routes(modifications) + account_routes() + absent_routes()
         table += status_routes(renderer) + balance_routes(balances) + payout_routes(payouts)
         catalog = Catalog(engine)
         table += checkout_routes(CheckoutSessions(engine, customers, catalog), catalog)

@@ -44,6 +44,8 @@ def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential, p
 def read_params(
     endpoint: ApiEndpoint, request: Request, body: bytes, path_id: str, browser: bool
 ) -> tuple[wire.Expanding, Lookalikes]:
+    if endpoint.params is wire.Unread:
+        return wire.Unread(), ()
     fields = decode_fields(request, body)
     schema = wire.BrowserConfirm if browser and endpoint.method == "POST" else endpoint.params
     lookalikes: Lookalikes = ()

@@ -90,6 +90,10 @@ class Expanding(Params, frozen=True, kw_only=True):
     expand: Annotated[tuple[Line, ...], Meta(max_length=20)] = ()
 
 
+class Unread(Expanding, frozen=True, kw_only=True):
+    """For a route whose answer no parameter could change. It takes any, and reads none."""
+
+
 class Annotating(Expanding, frozen=True, kw_only=True):
     metadata: Metadata | UnsetType | None = UNSET
 

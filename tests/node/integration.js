@@ -113,7 +113,7 @@ test("each refusal arrives as the SDK's class for it", async () => {
   const invalid = { type: "StripeInvalidRequestError", requestId: /^req_/ };
   await assert.rejects(tillgate.customers.create({ colour: "red" }), { ...invalid, param: "colour" });
   await assert.rejects(tillgate.charges.retrieve("ch_none"), { ...invalid, statusCode: 404, code: "resource_missing" });
-  await assert.rejects(tillgate.subscriptions.list(), { ...invalid, statusCode: 404 });
+  await assert.rejects(tillgate.terminal.readers.list(), { ...invalid, statusCode: 404 });
   await assert.rejects(tillgate.customers.list({}, { stripeAccount: "acct_1" }), { code: "parameter_unsupported" });
 });
 
