@@ -1,16 +1,23 @@
 """The routes of Checkout Sessions, products and prices. `endpoints.py` has the rest of the table."""
 
 from gateway.api.endpoints import ApiEndpoint, Handler
+from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.payments.catalog import Catalog
 from gateway.payments.checkout_sessions import CheckoutSessions, find_session, list_line_items, list_sessions
+from gateway.payments.engine import Caller
 from gateway.wire.catalog_params import PriceCreate, PriceList, PriceUpdate, ProductCreate, ProductList, ProductUpdate
 from gateway.wire.checkout_params import SessionCreate, SessionList
 from gateway.wire.params import Annotating, Expanding, Paging
+from gateway.wire.shapes import EmptyList
 
 Row = tuple[str, str, type[Expanding], Handler, str]  # a method, the path's end, the parameters, a handler, a summary
 
 
 def checkout_routes(sessions: CheckoutSessions, catalog: Catalog) -> list[ApiEndpoint]:
+    async def features(caller: Caller, product_id: str, _params: object) -> RenderedAnswer:
+        await catalog.product(caller, product_id)
+        return RenderedAnswer(EmptyList(f"/v1/products/{product_id}/features"))
+
     path = "/v1/checkout/sessions"
     items = ApiEndpoint(
         *("GET", path + "/{id}/line_items", "line_item", Paging, list_line_items, "List a session's items, in order"),
@@ -35,6 +42,11 @@ def checkout_routes(sessions: CheckoutSessions, catalog: Catalog) -> list[ApiEnd
             ("POST", "", ProductCreate, lambda c, _, p: catalog.create_product(c, p), "Add a product"),
             ("POST", "/{id}", ProductUpdate, catalog.update_product, "Update a product"),
             ("DELETE", "/{id}", Expanding, lambda c, i, _: catalog.delete_product(c, i), "Delete one with no prices"),
+        ),
+        ApiEndpoint(
+            *("GET", "/v1/products/{id}/features", "product_feature", Paging, features, "Get an empty list"),
+            shape=EmptyList,
+            scope="products",
         ),
         *_routes(
             "price",
