@@ -1,17 +1,15 @@
 """The first release, taken from this repository's history and built once into the user's cache."""
 
-import fcntl
 import io
-import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tarfile
-from pathlib import Path
 
 import pytest
 
+from loadtests.harness.cache import cached
 from loadtests.harness.stack import ROOT
 
 FIRST_RELEASE = "f7ae0038f1c88c79304de1a7b1326a2d2de3a360"
@@ -21,17 +19,12 @@ _PACKAGED = ("adapters", "cde_proxy", "docs", "gateway", "hotpath", "pyproject.t
 
 def first_release():
     """Its folder, from which this interpreter can run it."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tillgate"
-    folder = cache / f"release-{FIRST_RELEASE[:7]}-{sysconfig.get_config_var('SOABI')}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "release.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            _extract(FIRST_RELEASE, folder)
-            _build(folder)
-            (folder / "complete").touch()
-    return folder
+
+    def make(folder):
+        _extract(FIRST_RELEASE, folder)
+        _build(folder)
+
+    return cached(f"release-{FIRST_RELEASE[:7]}-{sysconfig.get_config_var('SOABI')}", make)
 
 
 def _extract(commit, folder):

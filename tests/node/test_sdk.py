@@ -8,6 +8,7 @@ import pytest
 
 from loadtests.harness.servers import system_program
 from loadtests.harness.stack import get
+from tests.shops.running import lay_out, node
 from tests.support.examples import Reader, blocks
 from tests.support.shop import Shop
 
@@ -17,6 +18,14 @@ import Stripe from "stripe";
 const stack = JSON.parse(readFileSync(".tillgate/stack.json", "utf8"));
 {guide}
 export {{ stack, tillgate }};
+"""
+PLUG_IN = """
+import { createRequire } from "node:module";
+import Imported from "stripe";
+const Required = createRequire(`${process.cwd()}/`)("stripe");
+for (const Stripe of [Imported, Required]) {
+  console.log((await new Stripe(process.argv[1]).accounts.retrieveCurrent()).id);
+}
 """
 
 
@@ -43,3 +52,13 @@ def test_objects_have_every_field_that_the_sdks_types_require(project):
     found = json.loads(project.run("node", "shapes.js"))
     assert {"Charge.payment_method_details.card.checks", "PaymentIntent.shipping.address"} <= set(found["compared"])
     assert (found["missing"], found["neverNull"]) == ([], [])
+
+
+def test_the_recipe_for_a_plug_in_redirects_both_builds_of_the_sdk(project):
+    lay_out(project.directory)
+    project.env["TILLGATE_API"] = project.shop.api
+    merchant = project.shop.merchant
+    assert (
+        project.run(*node("--input-type=module", "--eval", PLUG_IN, merchant["secret_key"])).split()
+        == [merchant["id"]] * 2
+    )

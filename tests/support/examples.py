@@ -10,7 +10,7 @@ import sys
 from loadtests.harness.stack import ROOT, WAIT_TIMEOUT_S
 
 _FENCE = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-_FILE_NAME = re.compile(r"(?:#|<!--) ([\w/]+\.\w+)(?:, continued)?(?: -->)?\n")
+_FILE_NAME = re.compile(r"(?:#|//|<!--) ([\w/]+\.\w+)(?:, continued)?(?: -->)?\n")
 _ORIGIN = re.compile(r"https?://[^/\s'\"]*")
 _STRICT_CURL = 'curl() { command curl --silent --show-error --fail-with-body "$@"; }\n'
 
