@@ -23,10 +23,22 @@ def new_order(shop):
     return url, shop.intents.list({"order_reference": url.rpartition("/")[2]}).data[0]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def old_orders(own):
+    """Made first, so that their keys are purged while another test runs."""
+    (paid_url, paid), (unknown_url, unknown) = new_order(own), new_order(own)
+    own.intents.confirm(paid.id, {"payment_method": "pm_card_visa"}, {"idempotency_key": "pay"})
+    own.leave_processing(unknown)
+    own.stack.advance("49h")
+    return paid, (paid_url, unknown_url)
+
+
 def answered_challenge(shop, **params):
     """The intent and its return address. Tillgate has not heard that the buyer passed."""
-    intent = shop.scripted("pm_card_authenticationRequired", params, callbacks="held")
+    intent = shop.create()
+    shop.script(intent.id, "authorize", callbacks="held")
     shop.script(intent.id, "inquiry", reply="unavailable", times=10_000)
+    intent = shop.intents.confirm(intent.id, {"payment_method": "pm_card_authenticationRequired"} | params)
     return intent, shop.press(intent).headers["Location"]
 
 
@@ -80,13 +92,10 @@ def test_every_waiting_page_outlasts_an_outage_and_reaches_its_result(own, page)
     late_return.wait_for_url("**/upi?*redirect_status=*")
 
 
-def test_an_order_is_not_offered_again_once_its_idempotency_keys_are_forgotten(own):
-    (paid_url, paid), (unknown_url, unknown) = new_order(own), new_order(own)
-    own.intents.confirm(paid.id, {"payment_method": "pm_card_visa"}, {"idempotency_key": "pay"})
-    own.leave_processing(unknown)
-    own.stack.advance("49h")
+def test_an_order_is_not_offered_again_once_its_idempotency_keys_are_forgotten(own, old_orders):
+    paid, urls = old_orders
     wait_for(lambda: not own.stack.sql(0, "SELECT FROM idempotency_keys WHERE object_id = $1", paid.id))
     own.create(order_reference=paid.order_reference)  # as an earlier shop made on such a visit
-    pages = [requests.get(url, timeout=30).text for url in (paid_url, unknown_url)]
+    pages = [requests.get(url, timeout=30).text for url in urls]
     assert "Your order is paid" in pages[0] and "Do not pay again" in pages[1]
     assert not any("<form" in each for each in pages)

@@ -1,7 +1,7 @@
 // All that a checkout page needs to do. `moveOn` and `waitToMoveOn` are in watch.js.
 
 const MAY_BE_PAID = ["outcome_unknown", "order_already_has_payment"];
-const TOO_MANY_TRIES = ["card_decline_rate_limit_exceeded", "card_entry_limit_exceeded"];
+const TOO_MANY_TRIES = ["card_decline_rate_limit_exceeded", "card_entry_limit_exceeded", "charge_exceeds_transaction_limit"];
 
 const form = document.querySelector("form");
 const button = form.querySelector("button");
