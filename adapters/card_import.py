@@ -20,8 +20,11 @@ MAX_BATCH_ROWS = 500  # the api serves no payment while it builds a batch's reco
 # Stripe's ids have at most 255 characters. None of these can start a spreadsheet's formula, or needs quoting anywhere.
 OLD_METHOD_PREFIXES = ("card_", "pm_", "src_")
 _REST = "[A-Za-z0-9_-]{1,250}"
-is_old_customer_id = re.compile(f"cus_{_REST}").fullmatch
-is_old_method_id = re.compile(f"(?!pm_card_)(?:{'|'.join(OLD_METHOD_PREFIXES)}){_REST}").fullmatch  # not a test card's
+_CUSTOMER = f"cus_{_REST}"
+_METHOD = f"(?!pm_card_)(?:{'|'.join(OLD_METHOD_PREFIXES)}){_REST}"  # which is not a test card's id
+is_old_customer_id = re.compile(_CUSTOMER).fullmatch
+is_old_method_id = re.compile(_METHOD).fullmatch
+may_be_old_id = re.compile(f"{_CUSTOMER}|{_METHOD}").fullmatch
 
 
 class ImportRequest(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """Time, CPU and memory of `cards import`, from an encrypted file into a whole running stack.
 
 Each card has a customer of its own, which is the most work for its count. IMPORT_CARDS sets the size. The stack keeps
-its data under TMPDIR, so point that at a disk.
+its data under TMPDIR, so point that at a disk. The roles' CPU is counted until the dispatcher has caught up.
 """
 
 import json
@@ -57,12 +57,12 @@ def test_a_million_cards_take_under_five_minutes_in_bounded_memory(write, tmp_pa
             encrypting.stdin.writelines(write(customers(CARDS)))
         before = cpu_by_role(stack)
         summary, import_s, cpu_s, peak_mb = run_import(stack, gpg, export)
-        used = cpu_by_role(stack) - before
 
         began, client = time.perf_counter(), stack.client().v1
         client.customers.create()
         wait_for(lambda: client.events.list().data, 600)
         lag_s = time.perf_counter() - began
+        used = cpu_by_role(stack) - before
         again, again_s, *_ = run_import(stack, gpg, export)
     with capsys.disabled():
         roles = ", ".join(f"{role} {seconds:.1f}" for role, seconds in used.most_common() if seconds >= 0.1)

@@ -30,7 +30,9 @@ _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _FIRST_LISTED = re.compile(r"""[\[\s"']*([^\]"',;|]*).*""", re.DOTALL)
 _is_network_ref = re.compile(r"[A-Za-z0-9_=/+.: -]{1,255}").fullmatch
 _HOLDS_CARD = "holds what looks like a card number"
-_ROUNDED = "A spreadsheet has rounded its {}, and the digits are lost. Import the file as Stripe sent it."
+_ZERO_DECIMALS = re.compile(r"[.,]00?$")  # as in 12.0, from a program that read the column as numbers
+_is_formatted_number = re.compile(r"[0-9]+[.,]00?|[0-9]{1,3}(?:[.,' ][0-9]{3})+(?:[.,]00?)?").fullmatch
+_REWRITTEN = "A spreadsheet has rewritten its {}, and digits may be lost. Import the file as Stripe sent it."
 _NUMBER_FAULTS: dict[str | None, str] = {  # card entry's own words are meant for a buyer
     "incorrect_number": "The card number fails its check digit.",
     "invalid_number": "The card number is missing, has the wrong length, or holds more than digits.",
@@ -131,21 +133,21 @@ class _Checker:
         return old_id
 
     def _card(self, given: dict[str, Any]) -> Card:
-        typed = TypedCard(_text(given.get("number")), _text(given.get("exp_month")), _text(given.get("exp_year")))
+        typed = TypedCard(_whole(given.get("number")), _whole(given.get("exp_month")), _whole(given.get("exp_year")))
         try:
             return read_card(typed, self._now_ms, may_be_expired=True)  # issuers often honour an expired card
         except Refusal as refusal:
             if is_rounded(typed.number or ""):
-                raise _BadRow(_ROUNDED.format("number")) from None
+                raise _BadRow(_REWRITTEN.format("number")) from None
             raise _BadRow(_NUMBER_FAULTS.get(refusal.code, str(refusal))) from None
 
     def _network_ref(self, given: object) -> str | None:
         """Of several ids, the first."""
         if isinstance(given, list):
             given = next(iter(given), None)
-        if is_rounded(text := _text(given)):
-            raise _BadRow(_ROUNDED.format("transaction id"))  # skipped, so that the right file can still add it
-        if not text.isalnum():
+        if not (text := _text(given)).isalnum():
+            if is_rounded(text) or _is_formatted_number(text):  # skipped, so that the right file can still add it
+                raise _BadRow(_REWRITTEN.format("transaction id"))
             text = _FIRST_LISTED.sub(r"\1", text, count=1).strip()
             text = text.split()[0] if len(text) > NETWORK_REF_CHARS else text
         if not text and isinstance(given, str | None):
@@ -201,8 +203,12 @@ def _text(value: object) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
+def _whole(value: object) -> str:
+    return text if (text := _text(value)).isdigit() else _ZERO_DECIMALS.sub("", text)
+
+
 def _digits(value: object) -> bytes:
-    return _text(value).encode("ascii", "ignore").translate(None, _NOT_DIGITS)
+    return _whole(value).encode("ascii", "ignore").translate(None, _NOT_DIGITS)
 
 
 def _texts(fields: dict[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import random
 import socket
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,7 @@ from loadtests.harness.stack import Stack, tillgate, wait_for
 from tests.inspection import plantings
 from tests.inspection.plantings import PLANTINGS
 from tests.support import checkout
+from tests.support.card_exports import as_bytes, csv_lines, customers
 from tests.support.cards import lookalike
 from tests.support.shop import VISA, Shop, refused
 
@@ -36,6 +38,19 @@ def audit(config):
     violations = json.loads(done.stdout)["violations"]
     assert done.returncode == (1 if violations else 0), done.stderr
     return violations
+
+
+def import_a_card(shop):
+    [customer] = customers(1)
+    customer["cards"][0]["transaction_ids"] = lookalike(DRAW)
+    with tempfile.NamedTemporaryFile() as export, tempfile.NamedTemporaryFile() as id_map:
+        export.write(as_bytes(csv_lines, [customer]))
+        export.flush()
+        done = shop.stack.cli_json(
+            "cards", "import", export.name, "--merchant", shop.merchant["id"], "--map", id_map.name
+        )
+    assert (done["cards"], done["without_transaction_id"]) == (1, 0)
+    shop.v1.payment_methods.update(customer["default_source"], {"metadata": {"a": "b"}})
 
 
 def trade(shop):
@@ -85,6 +100,7 @@ def before_damage(shop):
     """What is found before any damage: at rest, and then while two merchants trade."""
     shops = [shop, Shop(shop.stack, fresh=True)]
     trade(shop)
+    import_a_card(shop)
     found = {"at rest": audit(shop.stack.config)}
     done = threading.Event()
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import partial
 
-from adapters.card_import import is_old_customer_id, is_old_method_id
+from adapters.card_import import may_be_old_id
 from gateway.core.batcher import Batcher
 from gateway.payments.store.shard import Shard
 from gateway.payments.store.tables import scoped
@@ -22,7 +22,7 @@ SELECT old_key, id FROM imported_ids WHERE old_key > $1 || ' ' || $2 AND old_key
 def is_old_id(text: str, shard: int) -> bool:
     """Whether an import may have given it to a merchant on this shard. None of that merchant's own ids passes."""
     own = unpack_id(text)
-    return (own is None or own[1] != shard) and bool(is_old_method_id(text) or is_old_customer_id(text))
+    return (own is None or own[1] != shard) and may_be_old_id(text) is not None
 
 
 async def find_imported(shard: Database, merchant: str, old_ids: Collection[str]) -> dict[str, str]:

@@ -73,11 +73,11 @@ def test_imported_cards_are_saved_for_their_customers_and_can_be_charged(write, 
     default["transaction_ids"] = "371234567890120"  # which reads as a card number
     spare["number"] = "4000000000009995"
     other["cards"][0]["number"] = "4242424242424241"
-    other["description"] = "x" * 1_001
+    other |= {"description": "x" * 1_001, "email": "a\0@example.com"}
     summary = importing.run(made, write)
     assert counts(summary) == (2, 3, 1)
     problems = [(each["id"], each["skipped"]) for each in summary["problems"]]
-    assert problems == [(other["cards"][0]["id"], True), (other["id"], False)]
+    assert problems == [(other["cards"][0]["id"], True), (other["id"], False), (other["id"], False)]
     assert f"({other['cards'][0]['id']}): Skipped. The card number fails its check digit." in importing.done.stderr
 
     ids, v1 = importing.ids, importing.v1

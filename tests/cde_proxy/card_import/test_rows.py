@@ -81,8 +81,11 @@ def test_metadata_comes_from_either_format():
         ({"number": "4242424242424241"}, "check digit"),
         ({"number": "424242TPSa0L4242"}, "more than digits"),
         ({"number": None}, "missing"),
-        ({"number": "4.24242E+15"}, "spreadsheet has rounded its number"),
-        ({"transaction_ids": "1,23457E+13"}, "spreadsheet has rounded its transaction id"),
+        ({"number": "4.24242E+15"}, "spreadsheet has rewritten its number"),
+        *(
+            ({"transaction_ids": each}, "spreadsheet has rewritten its transaction id")
+            for each in ("1,23457E+13", "12345678901234.0", "12,345,678,901,234")
+        ),
         ({"exp_month": 13}, "month"),
         ({"exp_year": "soon"}, "year"),
         ({"id": "=1+1"}, "card's id"),
@@ -99,8 +102,8 @@ def test_a_bad_card_is_skipped_by_line_and_cause_and_its_customer_is_kept(write,
 
 
 @BOTH
-def test_an_expired_card_is_kept(write):
-    [kept] = one_card(write, exp_month=1, exp_year=2020).cards.values()
+def test_an_expired_card_is_kept_even_with_decimals_in_its_date(write):
+    [kept] = one_card(write, exp_month=1.0, exp_year=2020.0).cards.values()
     assert (kept.card.exp_month, kept.card.exp_year) == (1, 2020)
 
 
