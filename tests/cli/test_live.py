@@ -53,9 +53,10 @@ def test_loopback_needs_neither(host):
 def test_an_http_url_is_refused_and_never_quoted(url):
     proxied = {"tls_proxy": True}
     collections = {"host_url": url, "opensearch": {"url": url}} | proxied
-    found = problems(payments={"public_url": url}, api=proxied, collections=collections)
+    found = problems(payments={"public_url": url}, api=proxied | {"cde_url": url}, collections=collections)
     assert [each.partition("an http ")[2].partition(". ")[0] for each in found] == [
         "public_url",
+        "cde_url",
         "host_url",
         "opensearch.url",
     ]

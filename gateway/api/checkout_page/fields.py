@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gateway.payments.hosted_checkout import HostedCheckout
+from gateway.payments.rules.sessions import shipping_countries
 
 
 class Fields(Struct, frozen=True):
@@ -17,14 +18,12 @@ class Fields(Struct, frozen=True):
 
 
 def fields_asked(checkout: HostedCheckout) -> Fields:
-    intent, options = checkout.payment.intent, checkout.session.options
+    options = checkout.session.options
     individual = options.get("name_collection", {}).get("individual") or {}
     name = bool(individual.get("enabled") and not individual.get("optional"))
     phone = bool(options.get("phone_number_collection", {}).get("enabled"))
     billing_address = options.get("billing_address_collection") == "required"
-    countries = frozenset(options.get("shipping_address_collection", {}).get("allowed_countries", ()))
-    if intent.is_setup or (intent.shipping is not None and "shipping" not in intent.buyers_fields):
-        countries = frozenset()  # the intent would not take the buyer's
+    countries = frozenset(shipping_countries(checkout.payment.intent))
     wants_contact = name or phone or billing_address or bool(countries)
     return Fields(
         email=wants_contact or options.get("customer_creation") == "always",

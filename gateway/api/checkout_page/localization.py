@@ -9,13 +9,13 @@ from babel.numbers import format_decimal, get_currency_precision, get_currency_s
 from msgspec import Struct
 
 from gateway.core.money import EXPONENTS, decimal_text
+from gateway.wire.countries import country_names
 
 _ENGLISH = Locale("en")
-_NOT_COUNTRIES = frozenset("AC CP CQ DG EA EU EZ IC QO TA UN XA XB ZZ".split())  # noqa: SIM905 - a table
 # Elsewhere these two parts of an address may be left out, since many addresses have none.
-_WITH_STATES = frozenset("AU BR CA IN JP MX US".split())  # noqa: SIM905
-_WITH_POSTAL_CODES = _WITH_STATES | frozenset(
-    "AT BE BG CH CN CY CZ DE DK EE ES FI FR GB GR HR HU IT KR LT LU LV MT NL NO NZ PL PT RO SE SG SI SK ZA".split()  # noqa: SIM905
+_WITH_STATES = "AU BR CA IN JP MX US"
+_WITH_POSTAL_CODES = (
+    f"{_WITH_STATES} AT BE BG CH CN CY CZ DE DK EE ES FI FR GB GR HR HU IT KR LT LU LV MT NL NO NZ PL PT RO SE SG SI SK"
 )
 
 
@@ -45,8 +45,7 @@ def _conventions(currency: str) -> tuple[str, int]:
 def list_countries() -> list[Country]:
     def needs(code: str) -> str:
         parts = {"state": _WITH_STATES, "postal_code": _WITH_POSTAL_CODES}
-        return " ".join(part for part, codes in parts.items() if code in codes)
+        return " ".join(part for part, codes in parts.items() if code in codes.split())
 
-    named = _ENGLISH.territories.items()
-    found = [Country(code, name, needs(code)) for code, name in named if code.isalpha() and code not in _NOT_COUNTRIES]
+    found = [Country(code, name, needs(code)) for code, name in country_names().items()]
     return sorted(found, key=lambda country: anyascii(country.name))

@@ -1,6 +1,7 @@
 """The page's three routes: the page, its state for the script, and where a buyer's return from the bank leads."""
 
 import asyncio
+import time
 from functools import partial
 
 from gateway.api.checkout_page.limit import PageLimit
@@ -16,6 +17,7 @@ from gateway.payments.engine import PaymentEngine
 from gateway.payments.hosted_checkout import HostedCheckout, find_checkout
 from gateway.wire.params import as_uri
 
+MAX_RENDER_MS = 10  # more than the largest page takes. Anything longer was a pause, such as a garbage collection
 REFUSAL_HOLD_S = 1.0  # until the limit's next second, so that a client in a retry loop costs little
 
 
@@ -39,9 +41,12 @@ class CheckoutPages:
         checkout, state = await self._find(token)
         if self._renderer is None:
             raise Unavailable("[api] has no cde_url, from which a Checkout Session's page loads its card fields")
-        self._limit.count_items(token, len(checkout.items))
         merchant = await self._directory.merchant(checkout.payment.intent.merchant)
-        return self._renderer.page(checkout, state, merchant.name, token)
+        started_s = time.thread_time()
+        page = self._renderer.page(checkout, state, merchant.name, token)
+        work_ms = round((time.thread_time() - started_s) * 1_000)
+        self._limit.charge(token, min(work_ms, MAX_RENDER_MS))
+        return page
 
     async def _state(self, request: Request, token: str) -> Response:
         _, state = await self._find(token, idle=request.query_string == "idle")

@@ -35,6 +35,7 @@ from gateway.wire import checkout_params as checkout
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount, read_currency, render_amount
 from gateway.wire.checkout_params import SessionCreate
+from gateway.wire.countries import country_names
 from gateway.wire.params import unsupported
 from gateway.wire.render import method_types
 
@@ -74,6 +75,10 @@ def check_offered(params: SessionCreate) -> None:
         if not field.optional:
             why = "The page cannot ask for it, and the order would be paid without it. Ask first, or make it optional"
             raise unsupported(f"custom_fields[{place}]", why)
+    if shipping := params.shipping_address_collection:
+        listed = set(shipping.allowed_countries) - {"ZZ"}  # which is in Stripe's list, and is no place
+        if not listed or not listed <= country_names().keys():
+            raise invalid("shipping_address_collection[allowed_countries]", "a list of ISO 3166 codes, such as GB")
     for name in ("line_items", "payment_intent_data") if params.mode == "setup" else ("setup_intent_data",):
         if getattr(params, name):
             raise invalid(name, f"left out in {params.mode} mode")
@@ -185,11 +190,17 @@ def cut_short(payment: Payment, signal: Signal, cause: Cause) -> Payment:
 def check_confirm(before: Intent, edited: Intent, at_ms: int) -> None:
     """For a browser's confirm, before it voids or routes anything. `edited` has the details that the buyer gave."""
     _require_open(before, at_ms)
-    assert before.session is not None
-    countries = before.session.options.get("shipping_address_collection", {}).get("allowed_countries")
-    is_buyers_to_give = not edited.is_setup and (edited.shipping is None or "shipping" in edited.buyers_fields)
-    if countries and is_buyers_to_give and (edited.shipping or {}).get("address", {}).get("country") not in countries:
+    countries = shipping_countries(edited)
+    if countries and (edited.shipping or {}).get("address", {}).get("country") not in countries:
         raise Refusal("parameter_invalid", "Give an address in a country that the shop ships to.", param="shipping")
+
+
+def shipping_countries(intent: Intent) -> Sequence[str]:
+    """Where the buyer may have the order sent. It is empty if the address is not theirs to give."""
+    assert intent.session is not None
+    if intent.is_setup or (intent.shipping is not None and "shipping" not in intent.buyers_fields):
+        return ()
+    return tuple(intent.session.options.get("shipping_address_collection", {}).get("allowed_countries", ()))
 
 
 def _require_open(intent: Intent, at_ms: int) -> None:

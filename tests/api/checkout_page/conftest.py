@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import checkout
+
 
 @pytest.fixture(scope="session")
 def storefront():
@@ -33,13 +35,9 @@ def storefront():
 @pytest.fixture(scope="session")
 def new_session(shop, storefront):
     def create(currency="usd", name="Field notebook", **params):
-        price = {"currency": currency, "unit_amount": 61_725, "product_data": {"name": name}}
-        if params.setdefault("mode", "payment") == "payment":
-            params["line_items"] = [{"price_data": price, "quantity": 2}]
-        urls = {
-            "success_url": f"{storefront.url}/thanks?session={{CHECKOUT_SESSION_ID}}",
-            "cancel_url": f"{storefront.url}/cart",
-        }
-        return shop.v1.checkout.sessions.create(urls | params)
+        if params.get("mode") != "setup":
+            params["line_items"] = [checkout.line(61_725, 2, currency, name)]
+        params.setdefault("success_url", f"{storefront.url}/thanks?session={{CHECKOUT_SESSION_ID}}")
+        return checkout.new_session(shop, cancel_url=f"{storefront.url}/cart", **params)
 
     return create

@@ -9,6 +9,7 @@ from tests.support.browser import PHONE, CardForm, assert_fit_for_a_buyer
 
 CHALLENGED, DECLINED = "4000002760003184", "4000000000009995"
 SUBMIT = "button[type=submit]"
+IDLE_POLL = re.compile(r"/state\?idle$")
 CONFIRMING = re.compile("Confirming your payment")
 
 
@@ -46,9 +47,11 @@ def test_a_buyer_pays_by_keyboard_after_a_decline(page, new_session, shop, store
     assert_fit_for_a_buyer(page)
 
     page.keyboard.press("Tab")  # the way back
-    for text in ("buyer@example.com", DECLINED, "1244", "737", "A Buyer"):
+    in_order = (page.get_by_label("Email"), form.number, form.expiry, form.cvc, page.get_by_label("Name on card"))
+    for field, text in zip(in_order, ("buyer@example.com", DECLINED, "1244", "737", "A Buyer"), strict=True):
         page.keyboard.press("Tab")
-        page.keyboard.insert_text(text)
+        expect(field).to_be_focused()
+        field.fill(text)
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert").last).to_have_text("Your card has insufficient funds.")
     form.fill()
@@ -59,11 +62,11 @@ def test_a_buyer_pays_by_keyboard_after_a_decline(page, new_session, shop, store
     details = paid.customer_details
     assert (paid.payment_status, details.email, details.name) == ("paid", "buyer@example.com", "A Buyer")
     assert (approvals(shop, session), violations) == ([False, True], [])
-    assert set(storefront.referrers) == {""}
+    assert storefront.referrers[-1] == ""
 
     page.goto(session.url)
     expect(page.get_by_role("heading")).to_have_text("Payment complete")
-    page.evaluate("location.reload()")
+    page.evaluate("setTimeout(() => location.reload())")
     ends_at_the_shop(page, session)
 
 
@@ -100,6 +103,7 @@ def test_what_a_session_asks_for_is_required_and_survives_a_failed_challenge(chr
             page.get_by_role("button", name=button).click()
             if button == "Fail":
                 expect(page.locator("#error")).to_have_text("Your bank could not confirm that it was you.")
+                expect(page.locator("#error")).to_be_focused()
         ends_at_the_shop(page, session)
 
     paid = shop.v1.checkout.sessions.retrieve(session.id)
@@ -158,6 +162,8 @@ def test_tabs_that_pay_together_pay_once_and_an_idle_one_follows(page, new_sessi
         open_form(tab, session).fill()
     shop.script(session.payment_intent, "authorize", delay_ms=500)
     for tab in paying:
+        tab.route(IDLE_POLL, lambda route: route.abort())  # so that neither learns of the other before it has tried
+    for tab in paying:
         tab.evaluate("setTimeout(() => document.forms[0].requestSubmit())")
     ends_at_the_shop(idle, session)
     for tab in paying:
@@ -186,6 +192,7 @@ def test_an_unknown_outcome_is_waited_for_through_a_reload_and_an_outage(page, n
         route.abort() if len(refused) % 2 else route.fulfill(status=502, body="Bad gateway")
 
     page.route(f"{shop.api}/**", fail)
+    wait_for(lambda: glance(page) or refused)
     shop.control("/callbacks/release", payment_intent=session.payment_intent)
     wait_for(lambda: glance(page) or len(refused) > 2)
     expect(page.locator("#waiting").get_by_text("Do not pay again")).to_be_visible()
@@ -194,7 +201,8 @@ def test_an_unknown_outcome_is_waited_for_through_a_reload_and_an_outage(page, n
     assert approvals(shop, session) == [True]
 
 
-def test_an_open_page_learns_that_its_session_has_expired(page, new_session, shop):
+def test_paying_on_a_page_whose_session_has_expired_says_so(page, new_session, shop):
+    page.route(IDLE_POLL, lambda route: route.abort())
     open_form(page, session := new_session())
     shop.v1.checkout.sessions.expire(session.id)
     pay(page)

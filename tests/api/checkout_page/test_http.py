@@ -1,12 +1,16 @@
 """The page as a server answers it: its headers, its key, and what it says of a session that is over."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 import requests
 
+from gateway.core.errors import Refusal
+from gateway.payments.checkout_sessions import CheckoutSessions
+from gateway.wire.checkout_params import SessionCreate
 from loadtests.harness.stack import wait_for
-from tests.support.shop import VISA
+from tests.support.shop import VISA, refused
 
 
 def get(url):
@@ -105,3 +109,15 @@ def test_a_session_that_ends_unpaid_says_why_and_leads_back_to_the_shop(new_sess
     assert "Nothing was charged" in page
     assert f'href="{session.cancel_url}"' in page
     assert "<form" not in page
+
+
+@pytest.mark.parametrize("countries", [["UK"], ["GB", "EU"], ["ZZ"]])
+def test_no_session_is_made_with_a_country_that_the_page_cannot_offer(new_session, countries):
+    error = refused(new_session, shipping_address_collection={"allowed_countries": countries})
+    assert error.param == "shipping_address_collection[allowed_countries]"
+
+
+async def test_no_session_is_made_until_the_api_knows_where_buyers_reach_the_cde():
+    engine = SimpleNamespace(settings=SimpleNamespace(api=SimpleNamespace(cde_url=None)))
+    with pytest.raises(Refusal, match=r"api\.cde_url"):
+        await CheckoutSessions(engine, None, None).create(None, SessionCreate(mode="setup"))

@@ -39,9 +39,9 @@ def test_no_amount_is_rounded_in_any_currency():
             assert int(whole.replace(",", "") + fraction.ljust(exponent, "0")) == amount, currency
 
 
-def test_the_countries_are_those_of_iso_3166_and_kosovo_in_a_readers_order():
+def test_the_countries_are_those_of_iso_3166_and_three_more_in_a_readers_order():
     countries = list_countries()
-    assert len({country.code for country in countries}) == 249 + 1
+    assert len({country.code for country in countries}) == 249 + 3  # Kosovo, Ascension and Tristan da Cunha
     assert [country.code for country in countries[:3]] == ["AF", "AX", "AL"]
 
 
@@ -57,15 +57,20 @@ def test_only_a_key_that_was_made_for_the_page_is_read_as_one():
 
 def test_one_link_leaves_room_for_others_and_gets_more_in_the_next_second():
     pages = limit.PageLimit()
-    assert sum(pages.admits("busy", 7.5) for _ in range(1_000)) == limit.LINK_REQUESTS_PER_S
+    assert sum(pages.admits("busy", 7.5) for _ in range(1_000)) * limit.REQUEST_MS == limit.LINK_WORK_MS_PER_S
     assert pages.admits("another", 7.9)
     assert pages.admits("busy", 8.0)
-    pages.count_items("busy", limit.LINK_REQUESTS_PER_S * limit.ITEMS_PER_REQUEST)
-    assert not pages.admits("busy", 8.1)
 
 
 def test_idle_tabs_leave_room_for_buyers_and_the_sum_is_bounded():
     pages = limit.PageLimit()
-    idle = sum(pages.admits(f"idle {n}", 0, idle=True) for n in range(2_000))
-    buyers = sum(pages.admits(f"buyer {n}", 0) for n in range(2_000))
-    assert (idle, idle + buyers) == (limit.IDLE_REQUESTS_PER_S, limit.REQUESTS_PER_S)
+    idle_ms = sum(pages.admits(f"idle {n}", 0, idle=True) for n in range(2_000)) * limit.REQUEST_MS
+    buyers_ms = sum(pages.admits(f"buyer {n}", 0) for n in range(2_000)) * limit.REQUEST_MS
+    assert (idle_ms, idle_ms + buyers_ms) == (limit.IDLE_WORK_MS_PER_S, limit.WORK_MS_PER_S)
+
+
+def test_work_beyond_one_seconds_share_is_taken_from_the_next():
+    pages = limit.PageLimit()
+    assert pages.admits("large", 5)
+    pages.charge("large", 2 * limit.WORK_MS_PER_S)
+    assert [pages.admits("another", now_s) for now_s in (5, 6, 7)] == [False, False, True]

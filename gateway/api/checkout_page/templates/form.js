@@ -5,6 +5,7 @@ const WAITING_POLL_MS = 2_000;
 const IDLE_POLL_MS = 5_000; // nothing is under way, as far as this tab knows
 const STATE_TIMEOUT_MS = 10_000; // longer than the api waits for its stores
 const LOAD_RETRY_MS = 4_000;
+const PROGRESS_DELAY_MS = 500;
 const ADDRESS_PARTS = ["line1", "line2", "city", "state", "postal_code", "country"];
 const CARD_STYLE = {
   color: "#1b2030",
@@ -68,18 +69,22 @@ async function askState(isIdle) {
 }
 
 async function follow() {
-  for (let isWoken = false; ; ) {
-    const woken = new Promise((resume) => (wake = () => resume(true)));
-    const isIdle = state.view === "open" && !isWoken;
-    if (!isConfirming && !(isIdle && document.hidden)) {
-      const asked = confirms;
-      const next = await askState(isIdle);
-      if (next && asked === confirms) {
-        if (["open", "action", "waiting"].includes(next.view)) show(next);
-        else await leaveFor(next.success_url ?? location.pathname);
-      }
-    }
-    isWoken = await Promise.race([woken, pause(state.view === "open" ? IDLE_POLL_MS : WAITING_POLL_MS)]);
+  let isWoken = false;
+  let resume = () => {};
+  wake = () => {
+    isWoken = true;
+    resume();
+  };
+  for (;;) {
+    const pauseMs = state.view === "open" ? IDLE_POLL_MS : WAITING_POLL_MS;
+    if (!isWoken) await Promise.race([new Promise((woken) => (resume = woken)), pause(pauseMs)]);
+    const [isIdle, asked] = [state.view === "open" && !isWoken, confirms];
+    isWoken = false;
+    if (isConfirming || (isIdle && document.hidden)) continue;
+    const next = await askState(isIdle);
+    if (!next || asked !== confirms) continue;
+    if (["open", "action", "waiting"].includes(next.view)) show(next);
+    else await leaveFor(next.success_url ?? location.pathname);
   }
 }
 
@@ -97,6 +102,8 @@ async function confirm(options) {
   [isConfirming, confirms] = [true, confirms + 1];
   say("error", "");
   showBusy(true);
+  // It is held back, since a mistake in the card's fields ends a confirm at once and should be all that is read out.
+  if (options.card) pause(PROGRESS_DELAY_MS).then(() => isConfirming && say("progress", MESSAGES.progress));
   // The api brings a session's buyer back to its page, whatever this says. So the page's address is never stored.
   const returnUrl = new URL(".", location.href).href;
   const { error } = await tillgate.confirm(main.dataset.clientSecret, { ...options, returnUrl }).finally(() => {
@@ -107,14 +114,13 @@ async function confirm(options) {
   if (!error || error.code === "outcome_unknown") show({ ...state, view: "waiting", takes_attempts: false, isGuess: true });
   else if (error.code === "action_unfinished") show({ ...state, view: "action", by_upi: options.upi ?? state.by_upi });
   else if (error.type !== "validation_error") say("error", error.message);
+  if (byId("error").textContent) byId("error").scrollIntoView({ block: "nearest" });
 }
 
 function showBusy(isBusy) {
   main.classList.toggle("busy", isBusy);
   submit.setAttribute("aria-disabled", String(isBusy)); // `disabled` would drop the focus
   say("progress", "");
-  // A mistake in the card's fields ends a confirm at once, and should be all that is read out.
-  if (isBusy) pause(500).then(() => isConfirming && say("progress", MESSAGES.progress));
 }
 
 // The page's own fields
@@ -197,10 +203,13 @@ for (const image of document.images) {
   image.addEventListener("error", () => image.remove());
   if (image.complete && !image.naturalWidth) image.remove();
 }
-addEventListener("pageshow", () => adaptFields()); // by now the browser has put back what was typed
+addEventListener("pageshow", ({ persisted }) => {
+  adaptFields(); // by now the browser has put back what was typed
+  if (persisted) wake();
+});
 addEventListener("online", () => wake());
 document.addEventListener("visibilitychange", () => document.hidden || wake());
-if (state.error) byId("error").scrollIntoView({ block: "center" });
+if (state.error) byId("error").focus(); // an alert that comes with the page is not read out
 
 adaptFields();
 follow();
