@@ -232,7 +232,7 @@ class TestDevGoesOn:
         for merchant in history.merchants:
             for path, params, key, status, first in history.exchanges[merchant]:
                 again = merchant.send(path, params, key)
-                assert (again.status_code, again.json()) == (status, first), path
+                assert (again.status_code, without_gained_fields(again.json())) == (status, first), path
                 assert again.headers["Idempotent-Replayed"] == "true"
 
     def test_an_old_key_refuses_other_parameters(self, history):
@@ -259,7 +259,7 @@ class TestDevGoesOn:
                 assert not old[getattr(unread, name)["id"]]
                 assert [event["seq"] for event in ours] == list(range(1, len(ours) + 1))
                 alike = [event for event in ours if event["type"] not in TYPES[CODES["charge.refund.updated"] :]]
-                assert masked(alike[: len(theirs)]) == masked(theirs), name
+                assert masked(without_gained_fields(alike[: len(theirs)])) == masked(theirs), name
 
     def test_collections_hears_how_an_old_instalment_ended_and_of_one_that_was_unread(self, folder):
         def outcomes(period):
