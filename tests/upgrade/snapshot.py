@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from gateway.merchants.merchant import Terms
 from gateway.wire.api_versions import CURRENT_VERSION
 from tests.upgrade.history import DEBT, things_of
 
@@ -124,6 +125,8 @@ def without_gained_fields(shown):
         assert kept.pop("total_count") == len(kept["data"])
     if kept.get("object") == "charge" and kept.pop("dispute", None):
         assert kept["disputed"]
+    if "fee_bps" in kept and "card_entries" in kept:  # a merchant's terms
+        assert kept.pop("card_entries") == Terms().card_entries
     return kept
 
 
