@@ -6,9 +6,10 @@ from functools import partial
 from gateway.api.admission import Admission
 from gateway.api.card_numbers import refuse_own_cards
 from gateway.api.endpoints import ApiEndpoint
+from gateway.api.expansions import Expansion, plan_expansion, with_older_lists
 from gateway.api.metrics import RequestTimes
 from gateway.api.old_ids import old_ids_in, with_new_ids
-from gateway.api.presenter import Expansion, Presenter, plan_expansion, with_older_lists
+from gateway.api.presenter import Presenter
 from gateway.api.validation import authorize, check_browser, read_params
 from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.core import logs

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from gateway.api.presenter import EMPTY_LISTS, EXPANDABLE, SOURCES
+from gateway.api.expansions import EMPTY_LISTS, EXPANDABLE, SOURCES
 from gateway.core.params import MAX_LIST_ITEMS
 from gateway.webhooks.event_types import TYPES
 from gateway.wire import catalog_shapes, shapes

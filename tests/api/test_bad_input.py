@@ -94,7 +94,7 @@ def test_a_body_of_unstated_length_is_bounded_too(shop):
     ("method", "path", "status"),
     [
         ("GET", "/", 404),
-        ("GET", "/v1/subscriptions", 404),
+        ("GET", "/v1/unheard_of", 404),
         ("GET", "/v1/payment_intents/pi_%00", 404),
         ("GET", "/v1/payment_intents/pi_%ff", 404),
         ("GET", "/v1/charges/ch_" + "z" * 22, 404),

@@ -5,7 +5,7 @@ import inspect
 import pytest
 import stripe
 
-from gateway.api.presenter import EXPANDABLE
+from gateway.api.expansions import EXPANDABLE
 from gateway.wire import params as wire
 from gateway.wire.balance_shapes import BalanceTransactionList
 from gateway.wire.payouts import PayoutList

@@ -4,7 +4,7 @@ import re
 
 import requests
 
-from gateway.api.presenter import MAX_EXPAND_DEPTH
+from gateway.api.expansions import MAX_EXPAND_DEPTH
 from gateway.core import http, params
 from gateway.payments.idempotency import MAX_KEY_CHARS
 from gateway.wire import amounts, checkout_params
