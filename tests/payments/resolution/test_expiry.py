@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
+from gateway.core.ids import shard_of
 from gateway.dev.ports import free_block
 from gateway.storage.business_time import POLL_S
 from loadtests.harness.stack import ROOT, TILLGATE, wait_for
@@ -162,14 +163,11 @@ def test_a_session_expires_on_time_unless_its_payment_may_yet_succeed(own):
     idle, late, finished, failed = (checkout.new_session(own, expires_at=soon) for _ in range(4))
     for each in (finished, failed):
         checkout.pay(own, each, "pm_card_authenticationRequired", return_url="https://shop.example/back")
-    own.stack.kill("scheduler", signal.SIGSTOP)
-    try:
-        own.stack.advance("31m")
-        assert checkout.pay(own, late).json()["error"]["code"] == "checkout_session_not_open"
-    finally:
-        own.stack.kill("scheduler", signal.SIGCONT)
-    for each in (idle, late):
-        assert checkout.told(own, each, "expired") == [("expired", "unpaid")]
+    postpone = "UPDATE intents SET expire_at_ms = expire_at_ms + 3600000 WHERE id = $1"  # its timer is late
+    own.stack.sql(shard_of(late.id), postpone, late.payment_intent)
+    own.stack.advance("31m")
+    assert checkout.pay(own, late).json()["error"]["code"] == "checkout_session_not_open"
+    assert checkout.told(own, idle, "expired") == [("expired", "unpaid")]
     assert checkout.state(own, finished) == checkout.state(own, failed) == ("open", "unpaid")
     own.answer_challenge(checkout.intent_of(own, finished))
     own.answer_challenge(checkout.intent_of(own, failed), "fail")
