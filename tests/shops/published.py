@@ -1,4 +1,7 @@
-"""Installs the pinned libraries into the user's cache. Their requirements clash with ours and with each other's."""
+"""Installs the pinned libraries into the user's cache. Their requirements clash with ours and with each other's.
+
+A test installs what it lacks. `python -m tests.shops.published` installs them all ahead of the tests.
+"""
 
 import hashlib
 import shutil
@@ -43,3 +46,9 @@ def run(folder, *command):
 
 def _digest(file):
     return hashlib.sha256(file.read_bytes()).hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    for pinned in PINS.glob("*.txt"):
+        python_packages(pinned.stem)
+    node_modules()
