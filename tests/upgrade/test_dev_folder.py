@@ -353,7 +353,7 @@ class TestDevGoesOn:
                 upwards = [each["id"] for page in pages for each in reversed(page["data"])]
                 assert upwards[: len(ids) - 1] == ids[-2::-1], path
             old_events = listed_before(history, merchant, "events")
-            assert merchant.every("events")[-len(old_events) :] == old_events
+            assert without_gained_fields(merchant.every("events")[-len(old_events) :]) == old_events
 
     def test_queued_and_new_events_are_delivered_under_the_old_secrets(self, history, receivers):
         for merchant in history.merchants:
