@@ -26,7 +26,7 @@ from gateway.wire.webhook_shapes import Fault
 
 TIMEOUT_S = 10.0  # for all of it, from the name's look-up; a handler should answer first and work afterwards
 MAX_RESPONSE_BYTES = 256 * 1024  # then the connection is dropped; a long security policy in a header is 12 kB
-MAX_HEADERS = 1_000  # likewise; each takes far more memory than its bytes
+MAX_RESPONSE_LINES = 1_000  # likewise; each takes far more time and memory than its bytes
 READ_BYTES = 4_096  # of a response's body; the connection is dropped if there is more
 KEPT_CHARS = 500
 KEEP_ALIVE_S = 4.0  # Node's server closes an idle connection after five
@@ -38,17 +38,22 @@ _status_reader: ContextVar[StatusReader] = ContextVar("status_reader")  # of the
 
 class _StatusReadingProtocol(ResponseHandler):
     _reader: StatusReader | None = None
-    _received_bytes = 0
+    _bytes_left, _lines_left = MAX_RESPONSE_BYTES, MAX_RESPONSE_LINES
 
     def start_post(self, reader: StatusReader) -> None:
-        self._reader, self._received_bytes = reader, 0
+        self._reader, self._bytes_left, self._lines_left = reader, MAX_RESPONSE_BYTES, MAX_RESPONSE_LINES
 
     def data_received(self, data: bytes) -> None:
+        """Lines beyond the limit are never parsed, because one read can bring a quarter of a million."""
+        *lines, rest = data.split(b"\n", self._lines_left)
+        self._bytes_left -= len(data)
+        self._lines_left -= len(lines)
+        if not self._lines_left:
+            data = data.removesuffix(rest)
         if self._reader is not None:
             self._reader.feed(data)
         super().data_received(data)
-        self._received_bytes += len(data)
-        if self._received_bytes > MAX_RESPONSE_BYTES and self.transport is not None:
+        if (self._bytes_left < 0 or not self._lines_left) and self.transport is not None:
             self.set_exception(aiohttp.http.HttpProcessingError(message="too long"))
             self.transport.abort()
 
@@ -83,7 +88,7 @@ class WebhookClient:
             read_bufsize=READ_BYTES,
             max_line_size=MAX_RESPONSE_BYTES,
             max_field_size=MAX_RESPONSE_BYTES,
-            max_headers=MAX_HEADERS,
+            max_headers=MAX_RESPONSE_LINES,
             timeout=aiohttp.ClientTimeout(),
         )
 
