@@ -28,7 +28,7 @@ def shown_url(text: str, mode: Mode) -> str:
             IPv6Address(url.host)
     except ValueError:
         is_whole = False
-    if not is_whole or " " in text or not text.isprintable():
+    if not is_whole or _is_misread(parts, mode) or " " in text or not text.isprintable():
         advice = ". Percent-encode any /, ? or # in its password" if "@" in text else ""
         raise invalid("url", f"a whole address that starts with {':// or '.join(schemes)}://{advice}", "url_invalid")
     if not (userinfo := parts["userinfo"]):
@@ -54,6 +54,16 @@ def destination(text: str) -> URL:
     target = quote(parts["target"], safe=punctuation)
     # All as the path, because yarl would drop the mark of an empty query.
     return URL(parts["scheme"] + parts["host"]).with_path(target if target[:1] == "/" else f"/{target}", encoded=True)
+
+
+def _is_misread(parts: re.Match[str], mode: Mode) -> bool:
+    """Whether a bare /, ? or # has cut credentials short, whose rest would then be stored and shown as a path.
+
+    What is left as the host then has an empty port, or is one word, which no public host is.
+    """
+    host = parts["host"]
+    is_one_word = "." not in host and "[" not in host
+    return "@" in parts.string[parts.end("host") :] and (host.endswith(":") or (is_one_word and mode == "live"))
 
 
 def _parts(text: str) -> re.Match[str]:

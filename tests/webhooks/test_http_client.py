@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from gateway.core.errors import Refusal
 from gateway.webhooks import endpoint_rules
 from gateway.webhooks.destinations import is_public
-from gateway.webhooks.http_client import KEPT_CHARS, MAX_RESPONSE_BYTES, READ_BYTES, WebhookClient
+from gateway.webhooks.endpoint_urls import shown_url
+from gateway.webhooks.http_client import KEPT_CHARS, MAX_RESPONSE_BYTES, MAX_RESPONSE_LINES, READ_BYTES, WebhookClient
 from gateway.wire.webhook_params import EndpointCreate
 from tests.cde_proxy.peers import refusing_port, self_signed
 from tests.webhooks.receiver import Receiver
@@ -109,6 +110,33 @@ async def test_interim_responses_are_passed_over_within_the_limit():
         assert (await post(receiver.url)).status == 204
     with Receiver(hints * (MAX_RESPONSE_BYTES // len(hints) + 1), stalls=True) as receiver:
         assert (await post(receiver.url, timeout_s=3_600)).fault == "invalid_response"
+
+
+@pytest.mark.parametrize("filler", [b"\n", b"HTTP/1.1 103\r\n\r\n"])
+async def test_no_line_beyond_the_limit_is_parsed(filler):
+    filling = MAX_RESPONSE_LINES // filler.count(b"\n")
+    for count, expected in ((filling - 1, (None, 204)), (filling, ("invalid_response", None))):
+        with Receiver(filler * count + b"HTTP/1.1 204 \r\n\r\n") as receiver:
+            reply = await post(receiver.url)
+        assert (reply.fault, reply.status) == expected
+
+
+async def test_the_start_of_an_error_page_of_many_lines_is_kept():
+    page = b"<p>Oops\n" * 2 * MAX_RESPONSE_LINES
+    with Receiver(b"HTTP/1.1 500 \r\n\r\n" + page) as at_once, Receiver(500, text=page) as after_headers:
+        for receiver in (at_once, after_headers):
+            assert (await post(receiver.url)).text == page[:KEPT_CHARS].decode()
+
+
+@pytest.mark.parametrize("userinfo", ["hooks:12/Ab", "hooks:#Ab", "hooks:p@ss?Ab", "to/ken", "shop.hooks:/Ab"])
+def test_credentials_that_would_be_read_as_the_host_and_the_path_are_refused(userinfo):
+    with pytest.raises(Refusal, match="Percent-encode"):
+        shown_url(f"https://{userinfo}@shop.example/hook", "live")
+
+
+@pytest.mark.parametrize(("url", "mode"), [("https://shop.example/@a?b=c@d", "live"), ("http://web:80/@a", "sandbox")])
+def test_a_path_may_hold_an_at_sign(url, mode):
+    assert shown_url(url, mode) == url
 
 
 async def test_a_connection_is_reused_after_long_headers_and_each_post_has_its_own_status():
