@@ -87,7 +87,7 @@ class WebhookHandlers:
 
     async def create(self, caller: Caller, _id: str, params: wire.EndpointCreate) -> RenderedAnswer:
         endpoint_id = new_id(shapes.PREFIXES["webhook_endpoint"], self._clock, caller.shard.number)
-        sealed = self._secrets.seal(endpoint_id, credentials_in(params.url))
+        sealed = self._seal_credentials(caller, endpoint_id, params.url)
 
         def add(connection: Connection, now_ms: int) -> Awaitable[Endpoint]:
             new = endpoint_rules.create(
@@ -98,7 +98,7 @@ class WebhookHandlers:
         return await self._once(caller, endpoint_id, add, with_secret=True)
 
     async def update(self, caller: Caller, endpoint_id: str, params: wire.EndpointUpdate) -> RenderedAnswer:
-        sealed = self._secrets.seal(endpoint_id, credentials_in(params.url or ""))
+        sealed = self._seal_credentials(caller, endpoint_id, params.url or "")
         return await self._change(
             caller, endpoint_id, lambda now: endpoint_rules.update(now, params, self._mode, sealed)
         )
@@ -111,6 +111,12 @@ class WebhookHandlers:
 
     async def delete(self, caller: Caller, endpoint_id: str, _params: object) -> RenderedAnswer:
         return await self._change(caller, endpoint_id, lambda now: replace(now, deleted=True))
+
+    def _seal_credentials(self, caller: Caller, endpoint_id: str, url: str) -> bytes | None:
+        """The request's fingerprint covers them too, and is stored with its idempotency key."""
+        if credentials := credentials_in(url):
+            caller.fingerprint = self._secrets.blind(caller.fingerprint)
+        return self._secrets.seal(endpoint_id, credentials)
 
     async def _event(self, caller: Caller, event_id: str, param: str | None = None) -> Event:
         found = await queries.event(caller.shard.database, self._renderer, caller.merchant.id, event_id)

@@ -37,6 +37,10 @@ class SigningSecrets:
         """AES-SIV is deterministic, so registering the same credentials again is no change."""
         return credentials and self._cipher.encrypt(credentials, [endpoint_id.encode()])
 
+    def blind(self, digest: bytes) -> bytes:
+        """For a stored digest of credentials, against which anybody could otherwise test guesses."""
+        return hmac.digest(self._key, b"digest " + digest, "sha256")[: len(digest)]
+
     def credentials_of(self, endpoint: Endpoint) -> bytes | None:
         """Those sealed under a key that was since lost are left out, and the merchant sees the posts refused."""
         try:

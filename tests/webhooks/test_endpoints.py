@@ -6,7 +6,9 @@ import pytest
 import redis
 import stripe
 
+from gateway.payments.idempotency import fingerprint_of
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
+from gateway.wire.webhook_params import EndpointCreate
 from loadtests.harness.stack import wait_for
 from tests.support.shop import VISA, Shop, at_once, refused
 from tests.webhooks.merchant_view import attempts, caught_up, events_of, listed
@@ -121,6 +123,22 @@ def test_credentials_are_sent_and_are_never_shown_or_stored_in_the_clear(shop, r
         assert (receiver.wait(4 + step)[-1].authorization, changes()) == (authorization, step)
     everything = repr(seen) + all_stored(stack)
     assert [each for each in ("postman", "s3cret", "t0ken-alone", first, second) if each in everything] == []
+
+
+def test_no_guess_at_a_password_can_be_tested_against_its_requests_stored_fingerprint(shop, receiver, stack):
+    def create(url, key):
+        return shop.v1.webhook_endpoints.create({"url": url, "enabled_events": ["*"]}, {"idempotency_key": key})
+
+    def can_be_guessed(url):
+        sql, made = "SELECT fingerprint FROM idempotency_keys WHERE object_id = $1", create(url, str(len(url)))
+        [(stored,)] = [row for shard in (0, 1) for row in stack.sql(shard, sql, made.id)]
+        return stored == fingerprint_of(f"POST {PATH}", EndpointCreate(url=url, enabled_events=("*",)))
+
+    url = receiver.url.replace("//", "//hooks:weak@")
+    assert (can_be_guessed(receiver.url), can_be_guessed(url)) == (True, False)
+    assert create(url, "again").id == create(url, "again").id
+    with pytest.raises(stripe.IdempotencyError):
+        create(url.replace("weak", "other"), "again")
 
 
 def test_the_limit_on_endpoints_holds_against_requests_at_once(shop, receiver):
