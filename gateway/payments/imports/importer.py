@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from adapters.card_import import BatchCommitted, CommitBatch
 from gateway.core.errors import Refusal, record_unreadable
-from gateway.core.ids import created_ms, new_id, shard_of
+from gateway.core.ids import created_ms, id_at, shard_of
 from gateway.events.objects import Customer
 from gateway.events.records import Source
 from gateway.merchants.merchant import Merchant
@@ -26,10 +26,12 @@ class Importer:
         self._shards = [Shard(each.number, each.database, 0) for each in engine.shards]
 
     async def reserve_ids(self, merchant: Merchant, old_ids: Collection[str]) -> dict[str, str]:
+        """Each has a microsecond of its own, so that lists keep the order of the file."""
         known = await find_imported(self._shard(merchant).database, merchant.id, old_ids)
+        first_us = self._engine.clock.now_us() - len(old_ids)
         return {
-            each: new_id("cus_" if each.startswith("cus_") else "pm_", self._engine.clock, merchant.shard)
-            for each in old_ids
+            each: id_at("cus_" if each.startswith("cus_") else "pm_", at_us, merchant.shard)
+            for at_us, each in enumerate(old_ids, first_us)
             if each not in known
         }
 

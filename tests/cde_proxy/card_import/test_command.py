@@ -227,3 +227,9 @@ def test_a_batch_whose_card_may_have_been_erased_as_an_orphan_is_refused(importi
     stale = id_at("cus_", 1_700_000_000_000_000, shard_of(reserved))
     assert importing.ask(messages.COMMIT_PATH, customers=[["cus_1", stale, {}]], cards=[]).status_code == 409
     assert importing.count("customers") == 0
+
+
+def test_a_batchs_new_ids_sort_in_the_order_of_the_file(importing):
+    old_ids = [f"pm_{number}" for number in range(messages.MAX_BATCH_ROWS)]
+    ids = importing.ask(messages.RESERVE_PATH, old_ids=old_ids).json()["ids"]
+    assert sorted(ids, key=ids.get) == old_ids
