@@ -30,6 +30,15 @@ def test_the_second_confirm_reports_the_approval_once_and_sends_nothing(shop, pa
     assert [entry["operation"] for entry in shop.journal(intent.id)] == ["authorize"]
 
 
+def test_a_capture_that_a_webhook_led_to_leaves_the_second_confirm_to_come(shop):
+    intent = passed(shop, capture_method="manual")
+    shop.intents.capture(intent.id)
+    shop.becomes(intent, "succeeded")
+    assert shop.intents.confirm(intent.id).status == "succeeded"
+    assert refused(shop.intents.confirm, intent.id).code == "payment_intent_unexpected_state"
+    assert [entry["operation"] for entry in shop.journal(intent.id)] == ["authorize", "capture"]
+
+
 def test_a_retry_of_the_second_confirm_is_replayed(shop):
     path, key = f"/v1/payment_intents/{passed(shop).id}/confirm", str(uuid.uuid4())
     first, retry = (shop.post(path, {"metadata[order]": "7"}, idempotency_key=key) for _ in range(2))

@@ -24,11 +24,15 @@ def check_browser_may_confirm(intent: Intent) -> None:
 
 
 def is_awaited(payment: Payment) -> bool:
-    """Whether the second confirm is still to come. A merchant that has captured or refunded knows the outcome."""
+    """Whether the second confirm is still to come. Money that has gone back must not complete an order.
+
+    A capture does not end the wait. A webhook's handler may make it before the buyer's page has heard of the approval,
+    and that page would answer a refusal by asking for another payment.
+    """
     intent = payment.intent
     if intent.status not in _LIVE or intent.unconfirmed_attempt != intent.attempt or payment.disputes:
         return False
-    return all(each.kind not in (Step.CAPTURE, Step.REFUND) for each in payment.operations)
+    return all(each.kind is not Step.REFUND for each in payment.operations)
 
 
 def confirm_again(payment: Payment, cause: Cause) -> Payment:
