@@ -125,7 +125,7 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.DISPUTE_WON, (SUCCEEDED,), SAME, _PROVIDER),
     (Signal.DISPUTE_LOST, (SUCCEEDED,), SAME, _PROVIDER),
     # Checkout Sessions. One expires only once its intent is canceled, and so can never be paid.
-    (Signal.SESSION_CLOSED, (NEW, READY), CANCELED, (*_PROVIDER, Source.EXPIRY)),
+    (Signal.SESSION_CLOSED, (NEW, READY), CANCELED, (*_PROVIDER, Source.EXPIRY, Source.REQUEST)),
     (Signal.SESSION_EXPIRED, (CANCELED,), SAME, (*_PROVIDER, Source.EXPIRY, Source.REQUEST)),
     (Signal.SESSION_COMPLETED, (PROCESSING, HELD, SUCCEEDED), SAME, (*_PROVIDER, Source.EXPIRY)),
     (Signal.SESSION_SUCCEEDED, (HELD, SUCCEEDED), SAME, _PROVIDER),

@@ -157,6 +157,14 @@ def test_the_histories_reach_every_way_for_a_session_to_close(histories):
     assert {Signal.CAPTURE_REVERSED, Signal.RECAPTURED, Signal.VOIDED} <= {s for r in records for s in r.signals}
 
 
+def test_an_edit_closes_a_session_that_is_already_over_the_limit_on_declines():
+    """As after a recovery, or once the operator has lowered the limit."""
+    _, idle = committed(first := new(item(100)), first, at(START_MS))
+    idle, now = replace(idle, intent=replace(idle.intent, failed_confirms=3)), at(START_MS + 1)
+    record, _ = committed(idle, sessions.describe(idle, wire.Annotating(metadata={"a": "b"}), now), now)
+    assert record.signals == (Signal.DESCRIBED, Signal.SESSION_CLOSED, Signal.SESSION_EXPIRED)
+
+
 def test_a_recovery_lets_an_open_attempt_finish_and_no_new_one_start():
     _, idle = committed(first := new(item(100)), first, at(START_MS))
     now = at(START_MS + 5, Source.RECOVERY)
