@@ -66,6 +66,24 @@ class Elements {
     return { error };
   }
 
+  // Gives an error unless the server has made the intent that this group described, and so what the buyer agreed to.
+  // The amount is not compared, because pages give an estimate, and no Element shows it.
+  async checkDescribes(api, futureUsage) {
+    const { clientSecret, mode, currency } = this.options;
+    if (clientSecret || !mode || mayBePaid.has(api.secret)) return null;
+    const { intent, error } = await api.retrieve();
+    if (error) return error;
+    if (isOpen(intent) || outranksError(intent)) return null; // the buyer needs to hear where it stands
+    const mismatch = (param, made) => {
+      const message = `The intent's ${param} is ${made}, which is not what elements() was given.`;
+      return forBuyer({ ...failure("invalid_request_error", "elements_mismatch", message), param });
+    };
+    const [madeMode, usage] = [api.isSetup ? "setup" : "payment", intent.setup_future_usage];
+    if (mode !== madeMode) return mismatch("mode", madeMode);
+    if (!api.isSetup && currency.toLowerCase() !== intent.currency) return mismatch("currency", intent.currency);
+    return usage && !futureUsage && !this.savesCard() ? mismatch("setup_future_usage", usage) : null;
+  }
+
   savesCard() {
     const { mode, clientSecret, setupFutureUsage, paymentMethodOptions } = this.options;
     if (mode === "setup" || clientSecret?.startsWith("seti_")) return true;

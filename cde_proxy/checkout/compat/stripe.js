@@ -61,9 +61,13 @@ class StripeClient {
     const methodFields = readMethodFields(call, payment_method_data);
     const offer = payment_method ? { paymentMethod: payment_method } : group?.payer(call).offer(call, methodFields);
     const { returnUrl, intentFields } = await readConfirmParams(call, api, params);
+    if (redirect === "always" && !returnUrl) {
+      throw mistake(`${call}() needs confirmParams.return_url, or redirect: "if_required".`);
+    }
+    const error = await group?.checkDescribes(api, params.setup_future_usage);
+    if (error) return { error: stripeError(reported(error)) };
     // No way to pay requires a redirect, since the bank's page can open in a tab of its own.
     if (redirect === "if_required") return this.#run(api, { ...offer, intentFields });
-    if (!returnUrl) throw mistake(`${call}() needs confirmParams.return_url, or redirect: "if_required".`);
     const result = await this.#run(api, { ...offer, intentFields, returnUrl });
     if (!result.error) await returnTo(returnUrl, api, result[api.resultName].status);
     return result;

@@ -154,6 +154,13 @@ def test_the_deferred_form_offers_upi_where_the_intent_will_and_needs_no_scope(p
     form.fill()
     assert run(page, "elements.submit()") == {"selectedPaymentMethod": "card"}
     pay = "stripe.confirmPayment({elements, clientSecret: secret, redirect: 'if_required'})"
+    for call, intent, param in (
+        (pay, shop.create(currency="usd"), "currency"),
+        (pay, shop.create(currency="inr", setup_future_usage="off_session"), "setup_future_usage"),
+        (pay.replace("confirmPayment", "confirmSetup"), shop.v1.setup_intents.create(), "mode"),
+    ):
+        error = run(page, call, intent)["error"]
+        assert (error["code"], error["param"], shop.journal(intent.id)) == ("elements_mismatch", param, [])
     assert run(page, pay, shop.create(currency="inr"))["paymentIntent"]["status"] == "succeeded"
 
 
