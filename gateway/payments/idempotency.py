@@ -54,6 +54,11 @@ SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::text[]), unnest($4::
 ON CONFLICT DO NOTHING
 """
 _encode = msgspec.json.Encoder(order="deterministic").encode
+# Fingerprints are stored, so a request's must never change. These were first stored as if the value had not been sent.
+_STORED_WITHOUT_DEFAULT = (
+    (b'"payment_method_options":{"card":null}', b'"payment_method_options":{}'),
+    (b'"invoice_settings":{"default_payment_method":null}', b'"invoice_settings":{}'),
+)
 
 
 class IdempotentResult(Struct, frozen=True, gc=False):
@@ -73,7 +78,10 @@ def attach_key(caller: Caller, key: str, namespace: str, target: str, params: St
 
 def fingerprint_of(path: str, params: Struct) -> bytes:
     """Over parsed parameters, because the SDKs order and escape the same request differently."""
-    return blake2b(_encode((path, params)), digest_size=DIGEST_BYTES).digest()
+    encoded = _encode((path, params))
+    for spelt_out, stored_as in _STORED_WITHOUT_DEFAULT:
+        encoded = encoded.replace(spelt_out, stored_as)
+    return blake2b(encoded, digest_size=DIGEST_BYTES).digest()
 
 
 class Idempotency:
