@@ -52,7 +52,7 @@ class Account(Struct, kw_only=True, tag_field="object", tag="account"):
 
 
 class BankAccount(Struct, kw_only=True, tag_field="object", tag="bank_account"):
-    """Where a payout went. The api cannot read a bank account's details, so they are null."""
+    """Where a payout went. The api cannot read a bank account's details, so they are null or empty."""
 
     id: str
     account: str
@@ -62,11 +62,11 @@ class BankAccount(Struct, kw_only=True, tag_field="object", tag="bank_account"):
     account_holder_type: None = None
     account_type: None = None
     bank_name: None = None
-    country: None = None
+    country: str = ""
     fingerprint: None = None
-    last4: None = None
+    last4: str = ""
     routing_number: None = None
-    status: None = None
+    status: str = "new"  # as at Stripe, for an account that has only been entered
 
 
 def render_account(merchant: Merchant) -> Account:

@@ -151,6 +151,8 @@ class Renderer:
     def setup_attempt(self, intent: Intent, attempt: Operation) -> shapes.SetupAttempt:
         progress = _public_state(attempt)
         open_status: Literal["requires_action", "processing"] = "requires_action" if intent.action else "processing"
+        details = nested.charged_method(attempt)
+        assert attempt.method is not None and details is not None  # only a payment's attempt is ever recovered
         return shapes.SetupAttempt(
             id=attempt.id,
             created=created_ms(attempt.id) // 1_000,
@@ -159,7 +161,7 @@ class Renderer:
             setup_intent=intent.id,
             customer=attempt.customer,
             payment_method=attempt.method,
-            payment_method_details=nested.charged_method(attempt),
+            payment_method_details=details,
             setup_error=self.last_error(intent),
             usage=intent.setup_future_usage or "off_session",
         )

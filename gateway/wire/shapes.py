@@ -101,8 +101,8 @@ class SetupAttempt(Struct, kw_only=True, tag_field="object", tag="setup_attempt"
     status: Literal["requires_action", "processing", "succeeded", "failed"]
     setup_intent: str
     customer: str | None
-    payment_method: str | None
-    payment_method_details: parts.ChargedMethod | None
+    payment_method: str
+    payment_method_details: parts.ChargedMethod
     setup_error: parts.Decline | None
     usage: str
     application: None = None

@@ -87,11 +87,13 @@ RULES = {
             WHERE id NOT IN (SELECT id FROM stored_events) AND intent NOT IN {_NAMED} AND NOT EXISTS (
                 SELECT 1 FROM received WHERE object = event.object AND status IS event.status
                 AND seq > (SELECT min(seq) FROM seq_floors WHERE seq >= event.seq))""",
-        # After a restore they count on from a floor, and one that was lost before it came leaves a gap.
+        # After a restore they count on from a floor. One that was lost before it came leaves a gap, and then either
+        # the recovery has named its payment, or the event after the gap was lost too.
         "an object's events are not numbered 1, 2, 3": f"""
             SELECT object, seq FROM received AS event GROUP BY 1, 2
             HAVING count(DISTINCT id) > 1
                 OR seq <> 1 AND seq - 1 NOT IN (SELECT seq FROM seq_floors) AND intent NOT IN {_NAMED}
+                   AND id IN (SELECT id FROM stored_events)
                    AND NOT EXISTS (SELECT 1 FROM received WHERE object = event.object AND seq = event.seq - 1)""",
         "an object's last event does not show its final state": """
             SELECT id, status FROM listed

@@ -110,7 +110,7 @@ def test_a_payment_is_settled_proved_paid_out_and_its_fee_swept_to_the_minor_uni
     days.books_become(operating_bank=116, **earned)
     got = v1.payouts.retrieve(payout["id"])
     destination = v1.payouts.retrieve(got.id, {"expand": ["destination"]}).destination
-    assert (destination.object, destination.id, destination.last4) == ("bank_account", got.destination, None)
+    assert (destination.object, destination.id, destination.last4) == ("bank_account", got.destination, "")
     assert (got.status, got.amount) == ("paid", 9_764)
     assert days.event("payout.paid", got.id) == json.loads(got.last_response.body)
     released = days.event("balance.available", days.shop.merchant["id"])

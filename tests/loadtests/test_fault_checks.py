@@ -92,6 +92,8 @@ def test_an_event_that_is_gone_is_excused_by_the_same_news_from_after_a_restore(
     gone = "INSERT INTO seq_floors VALUES (90); DELETE FROM stored_events WHERE id = 'e5';"
     again = "INSERT INTO stored_events VALUES ('e9'); INSERT INTO received VALUES ('e9', 'du_1', 91, '{}', 'pi_1')"
     assert broken_rules(gone + again.format("open")) == set()
+    gap = "; UPDATE received SET seq = 2 WHERE id = 'e5'"  # the one before it was lost while it waited for a retry
+    assert broken_rules(gone + again.format("open") + gap) == set()
     assert broken_rules(gone + again.format("won")) == {"an event came that is not stored"}
 
 

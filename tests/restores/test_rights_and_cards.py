@@ -146,6 +146,7 @@ def test_a_restored_shard_brings_back_no_card_or_endpoint_that_was_removed(own):
     detached, orphaned, kept, unsaved = saved_card(shop), saved_card(shop), saved_card(shop), shop.card()
     endpoints, form = shop.v1.webhook_endpoints, {"url": f"{own.sandbox}/old", "enabled_events": ["payout.paid"]}
     deleted, moved, rotated, untouched = (endpoints.create(form).id for _ in range(4))
+    [(earlier_detachments,)] = own.sql(0, "SELECT count(*) FROM changes WHERE kind = 'detachment'")
     copies = [Snapshot(own, "shard 0"), Dump(own, "vault")]
     wait_for(lambda: shop.post(f"/v1/payment_methods/{unsaved}/attach", {"customer": orphaned.customer}).ok)
     endpoints.delete(deleted)
@@ -163,7 +164,9 @@ def test_a_restored_shard_brings_back_no_card_or_endpoint_that_was_removed(own):
     assert cards_in_vault(own) == cards
     own.cli("restores", "recover", "shard-0")
     shown = reopen(own, "shard-0")
-    assert "are so again: 1 detached, and 1 deleted" in shown
+    # If the poster finds the loss before a watermark shows it, its start is not known, and every removal is counted.
+    detachments = earlier_detachments + 1 if "from before copies were kept" in shown else 1
+    assert f"are so again: {detachments} detached, and 1 deleted" in shown
     assert [each in shown for each in (deleted, moved, rotated)] == [True] * 3
     wait_for(lambda: charge(shop, kept).ok)
     statuses = {each.id: each.status for each in endpoints.list().data}

@@ -11,6 +11,7 @@ from loadtests.harness.servers import running_postgres
 from loadtests.harness.stack import ROOT, wait_for
 from tests.support.examples import blocks
 from tests.support.installation import installers_shell
+from tests.upgrade.snapshot import give_events_a_version, without_gained_fields
 
 API = "https://127.0.0.1:8700/v1"
 LISTS = ("payment_intents", "charges", "refunds", "customers", "events", "balance_transactions", "balance")
@@ -70,7 +71,8 @@ def test_a_live_installation_is_the_same_after_the_changelogs_steps_and_goes_on(
     assert "shard 0: applied" in shell.run(migrate)
     shell.run(start)
 
-    assert everything(shell, [paid["id"], held["id"]]) == before
+    give_events_a_version({"events": [before["events"]]})
+    assert without_gained_fields(everything(shell, [paid["id"], held["id"]])) == before
     assert call(shell, "payment_intents", f"{order} -H 'Idempotency-Key: first'") == ordered
     assert "order_already_has_payment" in shell.run(f"call secret_key {API}/payment_intents {order} || true")
     assert call(shell, f"payment_intents/{held['id']}/capture", "-X POST")["status"] == "succeeded"
