@@ -197,7 +197,7 @@ def test_an_event_is_resent_by_id_byte_for_byte_and_once_for_each_key(shop, rece
     shop.v1.customers.update(shop.v1.customers.create().id, {"name": "B"})
     [first] = receiver.wait(1)
     resend = f"/v1/events/{first.event['id']}/resend"
-    assert [shop.post(resend, idempotency_key="again").json() for _ in range(2)] == [first.event] * 2
+    assert [shop.post(resend, idempotency_key="resend").json() for _ in range(2)] == [first.event] * 2
     assert [each["resent"] for each in attempts(shop, 2, event=first.event["id"])] == [False, True]
     caught_up(shop)
     assert [post.body for post in receiver.posts] == [first.body] * 2
