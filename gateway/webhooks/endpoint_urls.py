@@ -14,6 +14,8 @@ HIDDEN = "***"  # stands for the user name and the password
 
 # It matches any text, since every part may be empty.
 _PARTS = re.compile(r"(?P<scheme>(?:[^:/?#]*://)?)(?:(?P<userinfo>[^/?#]*)@)?(?P<host>[^/?#]*)(?P<target>[^#]*)")
+_PORT = re.compile(r":\d+$")
+_AT_HOST = re.compile(r"@[\w-]+\.\w")
 
 
 def shown_url(text: str, mode: Mode) -> str:
@@ -29,7 +31,7 @@ def shown_url(text: str, mode: Mode) -> str:
     except ValueError:
         is_whole = False
     if not is_whole or _is_misread(parts, mode) or " " in text or not text.isprintable():
-        advice = ". Percent-encode any /, ? or # in its password" if "@" in text else ""
+        advice = ". Percent-encode any /, ? or # in its password, and any @ after its host" if "@" in text else ""
         raise invalid("url", f"a whole address that starts with {':// or '.join(schemes)}://{advice}", "url_invalid")
     if not (userinfo := parts["userinfo"]):
         return text
@@ -59,11 +61,13 @@ def destination(text: str) -> URL:
 def _is_misread(parts: re.Match[str], mode: Mode) -> bool:
     """Whether a bare /, ? or # has cut credentials short, whose rest would then be stored and shown as a path.
 
-    What is left as the host then has an empty port, or is one word, which no public host is.
+    What is left as the host then has an empty port, or is one word, which no public host is. Or it has a port or
+    credentials of its own, and the real host follows. A sandbox's addresses often have a port or one word.
     """
-    host = parts["host"]
+    host, rest = parts["host"], parts.string[parts.end("host") :]
     is_one_word = "." not in host and "[" not in host
-    return "@" in parts.string[parts.end("host") :] and (host.endswith(":") or (is_one_word and mode == "live"))
+    has_second_host = bool((parts["userinfo"] or _PORT.search(host)) and _AT_HOST.search(rest))
+    return "@" in rest and (host.endswith(":") or (mode == "live" and (is_one_word or has_second_host)))
 
 
 def _parts(text: str) -> re.Match[str]:

@@ -73,7 +73,7 @@ class Elements {
     if (clientSecret || !mode || mayBePaid.has(api.secret)) return null;
     const { intent, error } = await api.retrieve();
     if (error) return error;
-    if (isOpen(intent) || outranksError(intent)) return null; // the buyer needs to hear where it stands
+    if (outranksError(intent)) return null; // the buyer needs to hear where it stands
     const mismatch = (param, made) => {
       const message = `The intent's ${param} is ${made}, which is not what elements() was given.`;
       return forBuyer({ ...failure("invalid_request_error", "elements_mismatch", message), param });

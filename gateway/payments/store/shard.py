@@ -195,8 +195,8 @@ class Shard:
         except asyncpg.NotNullViolationError as error:
             if (error.table_name, error.column_name) != ("log", "seq"):
                 raise
-            subject = commits[0].records[0].subject
-            loss = uuid5(NAMESPACE_OID, f"{subject.id}/{subject.seq}")  # so that a retry does not add another
+            first = commits[0].records[0]
+            loss = uuid5(NAMESPACE_OID, f"{first.subject.id}/{first.at_ms}")  # so that a retry does not add another
             await close_and_disconnect(self.database, loss, "it lacks a record that a request had just read")
             raise StoreClosed(self.database.name) from None
         except asyncpg.UniqueViolationError as error:

@@ -161,6 +161,9 @@ def test_the_deferred_form_offers_upi_where_the_intent_will_and_needs_no_scope(p
     ):
         error = run(page, call, intent)["error"]
         assert (error["code"], error["param"], shop.journal(intent.id)) == ("elements_mismatch", param, [])
+    challenged = shop.pay("pm_card_threeDSecure2Required")  # whose open attempt a new card would replace
+    assert run(page, pay, challenged)["error"]["code"] == "elements_mismatch"
+    assert shop.intents.retrieve(challenged.id).status == "requires_action"
     assert run(page, pay, shop.create(currency="inr"))["paymentIntent"]["status"] == "succeeded"
 
 
