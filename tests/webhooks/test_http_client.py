@@ -128,13 +128,23 @@ async def test_the_start_of_an_error_page_of_many_lines_is_kept():
             assert (await post(receiver.url)).text == page[:KEPT_CHARS].decode()
 
 
-@pytest.mark.parametrize("userinfo", ["hooks:12/Ab", "hooks:#Ab", "hooks:p@ss?Ab", "to/ken", "shop.hooks:/Ab"])
+@pytest.mark.parametrize(
+    "userinfo",
+    ["hooks:12/Ab", "hooks:#Ab", "hooks:p@ss?Ab", "to/ken", "shop.hooks:/Ab", "a.b:12/Ab", "a.b:12?x", "u:p@ss.wd/x"],
+)
 def test_credentials_that_would_be_read_as_the_host_and_the_path_are_refused(userinfo):
     with pytest.raises(Refusal, match="Percent-encode"):
         shown_url(f"https://{userinfo}@shop.example/hook", "live")
 
 
-@pytest.mark.parametrize(("url", "mode"), [("https://shop.example/@a?b=c@d", "live"), ("http://web:80/@a", "sandbox")])
+@pytest.mark.parametrize(
+    ("url", "mode"),
+    [
+        ("https://shop.example/@a?b=c@d.example", "live"),
+        ("https://shop.example:8443/@a", "live"),
+        ("http://web:80/@a", "sandbox"),
+    ],
+)
 def test_a_path_may_hold_an_at_sign(url, mode):
     assert shown_url(url, mode) == url
 
